@@ -1,0 +1,59 @@
+"""Where Fanout keeps what it stores on this machine."""
+
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from fanout_platform.errors import Unavailable
+
+
+def home() -> Path:
+    """The directory of the embedded servers' data and of generated secrets."""
+    chosen = os.environ.get("FANOUT_HOME") or platformdirs.user_data_dir("fanout")
+    return Path(chosen).expanduser().absolute()
+
+
+def cache() -> Path:
+    """The directory of downloaded programs, which all of this user's homes share."""
+    if os.geteuid() == 0:
+        # Root's servers run under another account, which cannot see into root's own directory.
+        return Path("/Library/Caches" if sys.platform == "darwin" else "/var/cache") / "fanout"
+    return platformdirs.user_cache_path("fanout")
+
+
+def secret(name: str, directory: Path | None = None) -> str:
+    """A random value that is made on first use and that only its owner can read."""
+    path = (directory or home()) / name
+    with explained("home_unusable", f"The secret {name!r} cannot be kept in {path.parent}"):
+        if not path.exists():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _write_once(path, secrets.token_hex(32))
+        return path.read_text().strip()
+
+
+@contextmanager
+def explained(code: str, what: str) -> Iterator[None]:
+    """Turn the operating system's refusal into one of Fanout's."""
+    try:
+        yield
+    except OSError as error:
+        remedy = "Check that the path is a directory of your own, on a disk with room."
+        raise Unavailable(code, f"{what}: {error}. {remedy}") from error
+
+
+def _write_once(path: Path, text: str) -> None:
+    # A link appears whole or not at all, and never replaces what a rival put there.
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
+        draft.write(text)
+        draft.flush()
+        os.fsync(draft.fileno())
+        try:
+            os.link(draft.name, path)
+        except FileExistsError:
+            return

@@ -1,0 +1,129 @@
+"""A PostgreSQL server with pgvector that needs no setting up."""
+
+import os
+import shutil
+import signal
+import socket
+from pathlib import Path
+from urllib.parse import quote
+
+from fanout_platform.errors import Unavailable
+from fanout_platform.local import sockets
+from fanout_platform.local.server import EmbeddedServer
+
+PACKAGES = ("postgresql 18.*", "pgvector >=0.8")
+PORT = 5432  # only names the socket
+
+# Written to postgresql.conf once, where the owner can tune them.
+TUNING = {
+    "max_connections": "200",
+    "shared_buffers": "512MB",
+    "work_mem": "16MB",
+    "maintenance_work_mem": "256MB",
+    "max_wal_size": "4GB",
+    "checkpoint_timeout": "15min",
+    "random_page_cost": "1.1",
+    "autovacuum_naptime": "10s",
+    "jit": "off",
+    "default_toast_compression": "lz4",
+    "timezone": "UTC",
+    "log_timezone": "UTC",
+    "log_checkpoints": "off",
+}
+
+# Given at every start, so that no file overrides them.
+GUARANTEES = {
+    "fsync": "on",
+    "synchronous_commit": "on",
+    "listen_addresses": "",
+    "port": str(PORT),
+    "unix_socket_directories": "../socket",  # relative to the data, so short wherever that is
+    "unix_socket_permissions": "0700",
+}
+
+
+class EmbeddedPostgres(EmbeddedServer):
+    name = "Postgres"
+    stop_signal = signal.SIGINT
+    immediate_stop_signal = signal.SIGQUIT
+
+    @property
+    def url(self) -> str:
+        host = quote(bytes(sockets.short_path(self._socket_directory)), safe="")
+        return f"postgresql://fanout@{host}:{PORT}/fanout"
+
+    def program(self, name: str) -> Path:
+        """One of PostgreSQL's programs, such as pg_dump, in the server's own version."""
+        from fanout_platform.local import conda
+
+        path = conda.install("postgresql", *PACKAGES) / "bin" / name
+        if not path.exists():
+            raise Unavailable(self._code, f"There is no {name!r} in {path.parent}. Check the name.")
+        return path
+
+    @property
+    def _socket_directory(self) -> Path:
+        return self.directory / "socket"
+
+    def _ready(self) -> bool:
+        sockets.link(self._socket_directory)  # each time, as caches get emptied
+        try:
+            status = (self.data / "postmaster.pid").read_bytes().splitlines()[-1]
+            if status.strip() not in (b"ready", b"standby"):
+                return False
+            with socket.socket(socket.AF_UNIX) as probe:
+                probe.connect(f"{sockets.short_path(self._socket_directory)}/.s.PGSQL.{PORT}")
+        except (FileNotFoundError, ConnectionRefusedError, IndexError):
+            return False
+        return True
+
+    def _prepare(self) -> list[str | Path]:
+        from fanout_platform.local import account
+
+        postgres = self.program("postgres")
+        account.enclose(self.directory)
+        account.hand_over(self._socket_directory)
+        sockets.link(self._socket_directory)
+        if not self.data.exists():
+            self._create()
+        account.hand_over(self.data)
+        # No server is alive, but PostgreSQL would believe these if their pid had been reused.
+        (self.data / "postmaster.pid").unlink(missing_ok=True)
+        (self._socket_directory / f".s.PGSQL.{PORT}.lock").unlink(missing_ok=True)
+        return [postgres, "-D", account.seen_from_inside(self.data), *_flags(GUARANTEES)]
+
+    def _create(self) -> None:
+        from tempfile import mkdtemp
+
+        from fanout_platform.local import account
+        from fanout_platform.local.programs import run
+
+        # Built aside and then renamed, so that an interrupted first start leaves no half database.
+        for abandoned in self.directory.glob("draft-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        draft = Path(mkdtemp(prefix="draft-", dir=self.directory))
+        account.hand_over(draft)
+        where = ["-D", str(account.seen_from_inside(draft))]
+        failure = f"No database could be made in {self.home}: {{cause}}. Try another FANOUT_HOME."
+        access = ["--username=fanout", "--auth-local=trust", "--auth-host=reject"]
+        text = ["--encoding=UTF8", "--locale=C", "--locale-provider=builtin"]
+        initdb = [*where, *access, *text, "--builtin-locale=C.UTF-8", *_flags(TUNING)]
+        options = account.launch_options(draft)
+        run([self.program("initdb"), *initdb], self._code, failure, **options)
+        alone = ["--single", *where, "-c", "exit_on_error=on", "postgres"]
+        options["input"] = "CREATE DATABASE fanout"
+        run([self.program("postgres"), *alone], self._code, failure, **options)
+        draft.rename(self.data)
+        _flush(self.directory)
+
+
+def _flags(settings: dict[str, str]) -> list[str]:
+    return [part for name, value in settings.items() for part in ("-c", f"{name}={value}")]
+
+
+def _flush(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
