@@ -1,0 +1,82 @@
+"""From a folder to a Workload, or to the first reason that it is not one."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from fanout_platform.workloads.grants import CATALOG, check_analyst, withheld
+from fanout_platform.workloads.manifest import Manifest
+from fanout_platform.workloads.parsing import parse_yaml
+from fanout_platform.workloads.servers import Server, read_servers
+from fanout_platform.workloads.shapes import Roster, choose_shape
+from fanout_platform.workloads.source import Source, specialist_source
+from fanout_platform.workloads.template import Template
+from fanout_platform.workloads.workload import Workload
+
+
+def load(folder: Path) -> Workload:
+    """Raises FanoutError `invalid_workload`, naming the file, the specialist and the cause."""
+    folder = Path(os.path.realpath(folder))
+    source = Source(folder, "workload.yaml")
+    manifest = source.validate(Manifest, parse_yaml(source, source.read()))
+    names = manifest.specialists or ()
+    roster = {name: Template(specialist_source(folder, name), name) for name in names}
+    shape = choose_shape(source, manifest.dispatch, roster)
+    catalog = manifest.tool_catalog
+    used = tuple(entry.server for entry in catalog.mcp)
+    defined = _defined_servers(folder, used)
+    workload = Workload(
+        name=manifest.name,
+        description=(manifest.description or "").strip(),
+        folder=folder,
+        shape=shape,
+        roster=tuple(
+            template.resolve(used, "SingleTurn" if shape == "bounded" else template.front.mode)
+            for template in roster.values()
+        ),
+        max_concurrency=manifest.fanout.max_concurrency,
+        require_approval=manifest.hitl.require_approval,
+        budget=manifest.budget,
+        servers=tuple(defined[name] for name in used),
+        read_only_tools=tuple(tool.name for tool in catalog.tools if not tool.mutating),
+        mutating_tools=tuple(tool.name for tool in catalog.tools if tool.mutating),
+    )
+    if shape == "fanout":
+        for analyst in workload.analysts:
+            check_analyst(workload, analyst)
+    notes = (
+        *(
+            source.say(f"{key} is for other hosts, and unused")
+            for key in manifest.unused_sections()
+        ),
+        *workload.obstacles(),
+        *(
+            f"mcp.json: server {name!r} is unused, since tool_catalog.mcp does not list it"
+            for name in sorted(defined.keys() - set(used))
+        ),
+        *_roster_notes(workload, roster),
+    )
+    return workload.model_copy(update={"notes": notes})
+
+
+def _defined_servers(folder: Path, used: tuple[str, ...]) -> dict[str, Server]:
+    source = Source(folder, "mcp.json")
+    defined = read_servers(source) if os.path.lexists(folder / source.path) else {}
+    for name in used:
+        if name not in defined:
+            raise source.refusal(f"define server {name!r} here, since workload.yaml lists it")
+    return defined
+
+
+def _roster_notes(workload: Workload, roster: Roster) -> Iterator[str]:
+    for specialist, template in zip(workload.roster, roster.values(), strict=True):
+        say = template.source.say
+        if specialist.mode == "SingleTurn" and template.names_tools:
+            yield say("its tools are unused, since a SingleTurn specialist has none")
+        if workload.shape == "bounded" and not specialist.output_schema_json:
+            yield say("it has no output_schema, so any output is accepted")
+        for tool in withheld(workload, specialist):
+            yield say(f"{tool} is withheld, since {CATALOG} does not mark it 'mutating: false'")
+    for file in sorted(workload.folder.glob("specialists/*.tmpl")):
+        if file.stem not in roster and not file.name.startswith("."):
+            yield specialist_source(workload.folder, file.stem).say("unused: not in the roster")
