@@ -12,6 +12,7 @@ MAX_DEPTH = 64
 TOO_DEEP = f"values nest more than {MAX_DEPTH} deep"
 NULLS = {"", "~", "null", "Null", "NULL"}
 PLAIN_TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
+ODD_SPACE = re.compile("[\t\xa0]")
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -24,6 +25,9 @@ def parse_yaml(source: Source, text: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         cause = ", ".join(filter(None, [error.context, error.problem]))
+        if odd := ODD_SPACE.search(text):
+            at = text.count("\n", 0, odd.start()) + 1
+            cause += f" (line {at} has a tab or no-break space; use plain spaces)"
         raise source.refusal(f"{line}invalid YAML: {cause}") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise source.refusal(f"invalid YAML: {str(error).splitlines()[0]}") from None
@@ -80,7 +84,11 @@ def parse_json(source: Source) -> Any:
         _check_storable(document)
         json.dumps(document, allow_nan=False)
     except json.JSONDecodeError as error:
-        raise source.refusal(f"line {error.lineno}: invalid JSON: {error.msg}") from None
+        found = error.doc[error.pos : error.pos + 1]
+        raise source.refusal(
+            f"line {error.lineno}: invalid JSON at {repr(found) if found else 'the end'}: "
+            f"{error.msg} (JSON has no comments or trailing commas)"
+        ) from None
     except ValueError as error:
         raise source.refusal(f"invalid JSON: {error}") from None
     except RecursionError:
