@@ -4,7 +4,7 @@ import os
 import secrets
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -29,11 +29,15 @@ def cache() -> Path:
 
 def secret(name: str, directory: Path | None = None) -> str:
     """A random value that is made on first use and that only its owner can read."""
-    path = (directory or home()) / name
-    with explained("home_unusable", f"The secret {name!r} cannot be kept in {path.parent}"):
+    return remembered((directory or home()) / name, lambda: secrets.token_hex(32))
+
+
+def remembered(path: Path, make: Callable[[], str]) -> str:
+    """The text in a private file, made on first use. Processes that race all get the same."""
+    with explained("home_unusable", f"{path} cannot be kept"):
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _write_once(path, secrets.token_hex(32))
+            _write_once(path, make())
         return path.read_text().strip()
 
 

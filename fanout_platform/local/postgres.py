@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from fanout_platform.errors import Unavailable
@@ -76,6 +77,11 @@ class EmbeddedPostgres(EmbeddedServer):
         except (FileNotFoundError, ConnectionRefusedError, IndexError):
             return False
         return True
+
+    def _launch_options(self) -> dict[str, Any]:
+        from fanout_platform.local import account
+
+        return account.launch_options(self.data)
 
     def _prepare(self) -> list[str | Path]:
         from fanout_platform.local import account

@@ -1,6 +1,7 @@
 """Running other programs to their end, and keeping the ones that are downloaded."""
 
 import hashlib
+import re
 import shutil
 import subprocess
 import sys
@@ -33,7 +34,7 @@ def run(command: Sequence[str | Path], code: str, failure: str, **options: Any) 
 def cause_in(output: str) -> str:
     """The line of a program's output that best says why it failed."""
     lines = [line.strip() for line in output.splitlines() if line.strip()] or ["no output"]
-    errors = [line for line in lines if any(word in line for word in ("FATAL", "PANIC", "ERROR"))]
+    errors = [line for line in lines if re.search("FATAL|PANIC|ERROR|^Error", line)]
     return (errors[0] if errors else lines[-1])[:400].rstrip(".")
 
 

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from fanout_platform.errors import Unavailable
 from fanout_platform.local.home import explained
@@ -48,6 +49,7 @@ class EmbeddedServer(ABC):
     def start(self) -> bool:
         """Return once the server accepts connections: True if this call started it."""
         with explained(self._code, f"{self.name} cannot start in {self.home}"):
+            self._check_owner()
             if self.running:
                 return False
             with self._turn():
@@ -74,6 +76,10 @@ class EmbeddedServer(ABC):
         """Install and create what is missing, and give the command that runs the server."""
 
     @abstractmethod
+    def _launch_options(self) -> dict[str, Any]:
+        """Where and as whom the server runs, as options for `subprocess`."""
+
+    @abstractmethod
     def _ready(self) -> bool:
         """Whether the server, which is alive, accepts connections."""
 
@@ -87,23 +93,25 @@ class EmbeddedServer(ABC):
             pass
         return False
 
+    def _check_owner(self) -> None:
+        if self.directory.exists() and self.directory.lstat().st_uid != os.geteuid():
+            raise Unavailable(
+                self._code,
+                f"{self.directory} belongs to another user. "
+                "Run Fanout as that user, or set FANOUT_HOME to a directory of your own.",
+            )
+
     @contextmanager
     def _turn(self) -> Iterator[None]:
         from filelock import FileLock
 
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.directory.mkdir(mode=0o700, exist_ok=True)
-        if self.directory.lstat().st_uid != os.geteuid():
-            raise Unavailable(
-                self._code,
-                f"{self.directory} belongs to another user. "
-                "Run Fanout as that user, or set FANOUT_HOME to a directory of your own.",
-            )
+        self._check_owner()
         with FileLock(self.directory / "turn.lock", mode=0o600, poll_interval=0.02):
             yield
 
     def _launch(self, command: Sequence[str | Path]) -> None:
-        from fanout_platform.local.account import launch_options
         from fanout_platform.local.programs import cause_in
 
         if self.log.exists():
@@ -117,7 +125,7 @@ class EmbeddedServer(ABC):
                 stdout=pid_file,
                 stderr=log,
                 start_new_session=True,
-                **launch_options(self.data),
+                **self._launch_options(),
             )
         self._wait("start", lambda: self.running or not self._alive())
         if not self._alive():

@@ -33,5 +33,5 @@ def link(directory: Path) -> None:
     if path.lstat().st_uid != os.geteuid() or path.resolve() != directory:
         raise Unavailable(
             "socket_path_taken",
-            f"{path} is not Fanout's link to its database. Remove it, or use a shorter FANOUT_HOME.",
+            f"{path} is not Fanout's own link. Remove it, or use a shorter FANOUT_HOME.",
         )
