@@ -32,10 +32,10 @@ def run(command: Sequence[str | Path], code: str, failure: str, **options: Any) 
 
 
 def cause_in(output: str) -> str:
-    """The line of a program's output that best says why it failed."""
+    """What in a program's output best says why it failed, as one line."""
     lines = [line.strip() for line in output.splitlines() if line.strip()] or ["no output"]
     errors = [line for line in lines if re.search("FATAL|PANIC|ERROR|^Error", line)]
-    return (errors[0] if errors else lines[-1])[:400].rstrip(".")
+    return (" ".join(errors[:2]) or lines[-1])[:800].rstrip(".")
 
 
 def cached(name: str, contents: Sequence[str], fill: Callable[[Path], None]) -> Path:
