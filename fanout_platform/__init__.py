@@ -1,0 +1,37 @@
+"""Durable fan-out and fan-in for AI agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fanout_platform.errors import FanoutError, LimitExceeded, NotFound
+from fanout_platform.signals import Retry
+
+if TYPE_CHECKING:
+    from fanout_platform.capabilities import capability
+    from fanout_platform.client import AsyncClient, Client
+    from fanout_platform.context import Context
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Context",
+    "FanoutError",
+    "LimitExceeded",
+    "NotFound",
+    "Retry",
+    "capability",
+]
+
+# Loaded on first use, so that the command starts without pydantic or an HTTP client.
+_HOMES = {
+    "AsyncClient": "client",
+    "Client": "client",
+    "Context": "context",
+    "capability": "capabilities",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

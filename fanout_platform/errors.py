@@ -8,6 +8,7 @@ class FanoutError(Exception):
     """A refusal: `code` is stable, and `detail` names the cause and the remedy."""
 
     status = 400
+    retry_after: float | None = None
 
     def __init__(self, code: str, detail: str, status: int | None = None) -> None:
         super().__init__(code, detail)
@@ -62,12 +63,21 @@ class Unavailable(FanoutError):
     status = 503
 
 
-LIMIT_CODES = {"width_exceeded", "depth_exceeded", "descendants_exceeded", "too_large", "too_deep"}
+LIMIT_CODES = {
+    "budget_exceeded",
+    "width_exceeded",
+    "depth_exceeded",
+    "descendants_exceeded",
+    "too_large",
+    "too_deep",
+}
 
 
 def from_problem(problem: dict[str, Any]) -> FanoutError:
     """The error that a server raised, from the document that it sent."""
-    by_status = {kind.status: kind for kind in (Unauthorized, Forbidden, NotFound, Conflict, Unavailable)}
+    by_status = {
+        kind.status: kind for kind in (Unauthorized, Forbidden, NotFound, Conflict, Unavailable)
+    }
     code, status = problem["code"], problem["status"]
     kind = LimitExceeded if code in LIMIT_CODES else by_status.get(status, FanoutError)
     return kind(code, problem["detail"], status)
@@ -75,5 +85,6 @@ def from_problem(problem: dict[str, Any]) -> FanoutError:
 
 def not_found(noun: str, public_id: str) -> NotFound:
     return NotFound(
-        "not_found", f"There is no {noun} {public_id[:80]!r} in this tenant. Check the id and the key."
+        "not_found",
+        f"There is no {noun} {public_id[:80]!r} in this tenant. Check the id and the key.",
     )

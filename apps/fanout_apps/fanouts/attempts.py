@@ -1,0 +1,123 @@
+"""Writes on behalf of a running attempt. Each is refused once that attempt has been fenced."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import NamedTuple
+from uuid import UUID
+
+from django.db.models import F
+
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.admission import admit, check_depth, check_descendants
+from fanout_apps.fanouts.dispatching import insert
+from fanout_apps.fanouts.events import recording_refusals
+from fanout_apps.fanouts.models import Fanout, Run, Spend, Step
+from fanout_apps.fanouts.statements import SQL
+from fanout_apps.fanouts.stopping import flag, in_lock_order, tree_lock
+from fanout_apps.tenants.callers import Caller
+from fanout_platform.contracts.fanouts import DispatchRequest
+from fanout_platform.database import locked
+from fanout_platform.errors import Conflict, LimitExceeded
+
+
+class AttemptKey(NamedTuple):
+    run: int
+    attempt: int
+
+
+def revoked() -> Conflict:
+    return Conflict(
+        "attempt_revoked", "This attempt was cancelled, timed out or reclaimed, so it should stop."
+    )
+
+
+@contextmanager
+def fenced(key: AttemptKey) -> Iterator[None]:
+    """A transaction during which the attempt is certain to be its run's current one."""
+    with locked():
+        if not SQL.run("lock_attempt", run=key.run, attempt=key.attempt):
+            raise revoked()
+        yield
+
+
+def set_progress(key: AttemptKey, summary: str) -> None:
+    current = Run.objects.filter(id=key.run, attempts=key.attempt, status="running")
+    if not current.update(summary=summary):
+        raise revoked()
+
+
+def load_step(key: AttemptKey, name: str) -> str | None:
+    return Step.objects.filter(run_id=key.run, name=name).values_list("value", flat=True).first()
+
+
+def store_step(key: AttemptKey, name: str, value: str) -> None:
+    with fenced(key):
+        Step.objects.get_or_create(run_id=key.run, name=name, defaults={"value": value})
+
+
+def dispatched(key: AttemptKey, fanout_id: str) -> bool:
+    uuid = ids.parse_uuid("fan", fanout_id)
+    return uuid is not None and Fanout.objects.filter(uuid=uuid, parent_run_id=key.run).exists()
+
+
+def dispatch_nested(caller: Caller, key: AttemptKey, request: DispatchRequest, name: str) -> str:
+    """The id of this run's fan-out called `name`, which is made unless an earlier try made it."""
+    earlier = Fanout.objects.filter(parent_run_id=key.run, dispatch_key=name)
+    if found := earlier.first():
+        return found.public_id
+    parent = Fanout.objects.get(id=ids.fanout_key_of(key.run))
+    with recording_refusals(parent.id, key.run):
+        batch = admit(caller.tenant_id, request.tasks)
+        check_depth(batch.limits, parent.depth + 1)
+        with tree_lock(parent.root_id), fenced(key):
+            if found := earlier.first():
+                return found.public_id
+            above = Fanout.objects.filter(id__in=[*parent.ancestor_keys, parent.id])
+            *_, parent = lineage = list(above.order_by("id").select_for_update(no_key=True))
+            _check_not_stopped(parent)
+            existing = sum(each.descendants for each in lineage if each.depth == 1)
+            check_descendants(batch.limits, existing, len(batch))
+            above.update(descendants=F("descendants") + len(batch))
+            created = insert(
+                caller,
+                batch,
+                request,
+                root=parent.root_id,
+                parent_run=key.run,
+                dispatch_key=name,
+                ancestor_runs=[*parent.ancestor_runs, key.run],
+                depth=parent.depth + 1,
+                deadline=parent.deadline,
+                paused=parent.paused,
+            )
+    assert created, "only an idempotency key can stop an insert"
+    return created
+
+
+def _check_not_stopped(fanout: Fanout) -> None:
+    if fanout.stop_reason == Fanout.Stop.BUDGET_EXCEEDED:
+        raise LimitExceeded(
+            "budget_exceeded", "The budget above this run is spent. Retry with a higher maxCostUsd."
+        )
+    if fanout.stop_reason:
+        raise revoked()
+
+
+def record_usage(
+    key: AttemptKey, report: UUID, input_tokens: int, output_tokens: int, cost_usd: float
+) -> None:
+    """Add spend to the run and all above it, and stop new starts under any budget that it fills."""
+    cost = Decimal(str(cost_usd))
+    fanout = Fanout.objects.get(id=ids.fanout_key_of(key.run))
+    with tree_lock(fanout.root_id), fenced(key):
+        usage = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cost_usd": cost}
+        if not Spend.objects.get_or_create(id=report, run_id=key.run, defaults=usage)[1]:
+            return
+        Run.objects.filter(id=key.run).update(cost_usd=F("cost_usd") + cost)
+        above = Fanout.objects.filter(id__in=[*fanout.ancestor_keys, fanout.id])
+        spent = above.filter(max_cost_usd__lte=F("cost_usd") + cost).order_by("id").first()
+        if spent:  # one ordered pass over every fan-out that the next two statements write
+            in_lock_order(Fanout.objects.filter(root_id=fanout.root_id))
+            flag(spent, Fanout.Stop.BUDGET_EXCEEDED)
+        in_lock_order(above).update(cost_usd=F("cost_usd") + cost)

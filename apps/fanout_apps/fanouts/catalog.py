@@ -1,0 +1,91 @@
+"""The catalog: workers write it, and dispatch reads it instead of importing their code."""
+
+import json
+from collections import Counter
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+
+from fanout_apps.fanouts.models import Capability, Throttle, Worker
+from fanout_apps.tenants.callers import Caller
+from fanout_apps.tenants.models import Organization
+from fanout_platform import capabilities as declarations
+from fanout_platform import payloads
+from fanout_platform.contracts.catalog import CapabilitiesRequest, Catalog, CatalogEntry
+from fanout_platform.database import Lock, locked, query
+from fanout_platform.summaries import clip
+
+LONGEST_DESCRIPTION = 4000
+OPTIONS = (
+    "timeout",
+    "max_attempts",
+    "retries",
+    "concurrency",
+    "rate",
+    "read_only",
+    "requires_approval",
+    "recall",
+)
+
+
+def publish(declared: Collection[declarations.Capability]) -> dict[int, declarations.Capability]:
+    """Write these to the catalog, where the newest wins, and give them by their row's id."""
+    by_id = {}
+    with locked((Lock.CATALOG, 0)):
+        [(now,)] = query("SELECT clock_timestamp()", None)
+        keys = {each.limit_key for each in declared}
+        throttles = {key: Throttle.objects.get_or_create(key=key)[0] for key in sorted(keys)}
+        for each in declared:
+            row, _ = Capability.objects.update_or_create(
+                name=each.name,
+                defaults={option: getattr(each, option) for option in OPTIONS}
+                | {
+                    "description": clip(each.description, LONGEST_DESCRIPTION),
+                    "input_schema": payloads.dumps(each.input_schema),
+                    "throttle": throttles[each.limit_key],
+                    "published_at": now,
+                },
+            )
+            by_id[row.id] = each
+        for throttle in throttles.values():
+            _share_limits(throttle)
+    return by_id
+
+
+def _share_limits(throttle: Throttle) -> None:
+    """The newest declaration of each limit holds for the key, and the strictest among equals."""
+    sharing = list(throttle.capabilities.all())
+    concurrencies = [(c.published_at, -c.concurrency) for c in sharing if c.concurrency]
+    rates = [(c.published_at, *declarations.parse_rate(c.rate)) for c in sharing if c.rate]
+    _, starts, seconds = max(rates, key=lambda r: (r[0], r[2] / r[1]), default=(None, None, None))
+    Throttle.objects.filter(id=throttle.id).update(
+        concurrency=-max(concurrencies)[1] if concurrencies else None,
+        rate_starts=starts,
+        rate_seconds=seconds,
+    )
+
+
+def is_allowed(name: str, globs: list[str]) -> bool:
+    return not globs or any(fnmatchcase(name, glob) for glob in globs)
+
+
+def offered_to(tenant_id: int) -> list[Capability]:
+    globs = Organization.objects.get(tenants=tenant_id).capabilities
+    return [each for each in Capability.objects.order_by("name") if is_allowed(each.name, globs)]
+
+
+def capabilities(caller: Caller, request: CapabilitiesRequest) -> Catalog:
+    offers = Worker.live.values_list("capability_ids", flat=True)
+    workers = Counter(capability_id for offer in offers for capability_id in offer)
+    return Catalog(
+        capabilities=[
+            CatalogEntry(
+                name=each.name,
+                description=each.description,
+                input_schema=json.loads(each.input_schema),
+                read_only=each.read_only,
+                requires_approval=each.requires_approval,
+                workers=workers[each.id],
+            )
+            for each in offered_to(caller.tenant_id)
+        ]
+    )

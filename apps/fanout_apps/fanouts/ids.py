@@ -1,0 +1,53 @@
+"""Public ids, and the row keys behind them."""
+
+import re
+from uuid import UUID
+
+# A run's key is its fan-out's key followed by its index, so one range is a fan-out in task order.
+# The .sql files shift by the same number.
+INDEX_BITS = 20
+_WORD = 2**64 - 1
+
+
+def first_run_key(fanout_key: int) -> int:
+    return fanout_key << INDEX_BITS
+
+
+def run_keys(fanout_key: int) -> tuple[int, int]:
+    """The lowest and the highest key that a child of this fan-out can have."""
+    return first_run_key(fanout_key), first_run_key(fanout_key + 1) - 1
+
+
+def fanout_key_of(run_key: int) -> int:
+    return run_key >> INDEX_BITS
+
+
+def index_of(run_key: int) -> int:
+    return run_key & (2**INDEX_BITS - 1)
+
+
+def fanout_id(uuid: UUID) -> str:
+    return f"fan_{uuid.hex}"
+
+
+def parse_uuid(prefix: str, public_id: str) -> UUID | None:
+    match = re.fullmatch(prefix + "_([0-9a-f]{32})", public_id)
+    return UUID(match[1]) if match else None
+
+
+def run_id(key: int, secret: int) -> str:
+    """It carries the key, which spares runs an index. The random secret makes it unguessable."""
+    return f"run_{secret & _WORD:016x}{key ^ _mask(secret):016x}"
+
+
+def parse_run_id(public_id: str) -> tuple[int, int] | None:
+    """The key and the secret that a well-formed run id claims."""
+    if not (uuid := parse_uuid("run", public_id)):
+        return None
+    secret = int.from_bytes(uuid.bytes[:8], signed=True)
+    key = (uuid.int & _WORD) ^ _mask(secret)
+    return (key, secret) if key < 2**63 else None
+
+
+def _mask(secret: int) -> int:
+    return (secret * 0x9E3779B97F4A7C15) & _WORD

@@ -1,0 +1,31 @@
+"""Answers that a handler cannot give at once. Each interface finishes them in its own way."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic
+from uuid import UUID
+
+from fanout_apps.fanouts import ids
+from fanout_platform.contracts.base import R
+
+
+@dataclass(frozen=True)
+class Watch(Generic[R]):
+    """Call `read` until its reply is `finished`, again whenever the fan-out ends, for `seconds`."""
+
+    fanout: UUID
+    seconds: float
+    read: Callable[[], R]
+
+
+@dataclass(frozen=True)
+class Pages(Generic[R]):
+    """A stream: some replies, and the way to the rest if there are more."""
+
+    replies: Sequence[R]
+    rest: Callable[[], "Pages[R]"] | None
+
+
+def when_ended(fanout_id: str, seconds: float, read: Callable[[], R]) -> R | Watch[R]:
+    uuid = ids.parse_uuid("fan", fanout_id)
+    return Watch(uuid, seconds, read) if seconds and uuid else read()

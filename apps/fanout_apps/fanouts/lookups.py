@@ -1,0 +1,45 @@
+"""From public ids to rows of the current tenant. Anything else is not found."""
+
+from typing import Any
+
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.models import Fanout, Run
+from fanout_apps.tenants.scope import current_tenant_id
+from fanout_platform.database import query
+from fanout_platform.errors import FanoutError, not_found
+
+# Nearly every operation starts here, and building the query would cost more than running it.
+_COLUMNS = [field.attname for field in Fanout._meta.concrete_fields]
+_FANOUT = f"SELECT {', '.join(_COLUMNS)} FROM fanout_fanout WHERE uuid = %s AND tenant_id = %s"
+_RUN = "SELECT id FROM fanout_run WHERE id = %s AND secret = %s AND tenant_id = %s"
+
+
+def find_fanout(fanout_id: str) -> Fanout:
+    if uuid := ids.parse_uuid("fan", fanout_id):
+        for row in query(_FANOUT, [uuid, current_tenant_id()]):
+            return Fanout.from_db("default", _COLUMNS, row)
+    raise not_found("fan-out", fanout_id)
+
+
+def find_run_key(run_id: str) -> int:
+    claimed = ids.parse_run_id(run_id)
+    if claimed and query(_RUN, [*claimed, current_tenant_id()]):
+        return claimed[0]
+    raise not_found("run", run_id)
+
+
+def find_child_keys(fanout: Fanout, run_ids: list[str]) -> list[int]:
+    claimed = {run_id: ids.parse_run_id(run_id) for run_id in run_ids}
+    children = Run.objects.filter(id__range=fanout.run_keys)
+    known: set[Any] = set(children.values_list("id", "secret"))
+    for run_id, key_and_secret in claimed.items():
+        if key_and_secret not in known:
+            raise not_found(f"child of {fanout.public_id} called", run_id)
+    return sorted({pair[0] for pair in claimed.values() if pair})
+
+
+def cursor_number(cursor: str | None) -> int:
+    """Cursors are opaque to callers. Most hold a count of items already given."""
+    if cursor and not (cursor.isdigit() and len(cursor) < 10):
+        raise FanoutError("invalid_request", "cursor: pass the nextCursor of the page before.")
+    return int(cursor or 0)

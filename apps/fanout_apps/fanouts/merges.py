@@ -1,0 +1,33 @@
+"""A finished fan-out's merge, worked out on first read and then kept."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.statements import SQL
+from fanout_platform import payloads
+from fanout_platform.merging import merge
+
+
+def merge_of(fanout: Fanout) -> dict[str, Any]:
+    ending = {"fanout": fanout.id, "ended_at": fanout.ended_at}
+    for stored in SQL.run("stored_merge", **ending):
+        return dict(json.loads(stored.document))
+    merged = merge(completed_outputs(fanout))
+    SQL.run("store_merge", **ending, tenant=fanout.tenant_id, document=payloads.dumps(merged))
+    return merged
+
+
+def completed_outputs(fanout: Fanout) -> Iterator[tuple[str, Any]]:
+    """Each successful run's id and output, in task order and constant memory."""
+    first = ids.first_run_key(fanout.id)
+    last = first + fanout.total - 1
+    while first <= last and (
+        rows := SQL.run("outputs", tenant=fanout.tenant_id, first=first, last=last)
+    ):
+        for key, secret, output in rows:
+            if output is not None:
+                yield ids.run_id(key, secret), json.loads(output)
+        first = rows[-1].id + 1

@@ -1,0 +1,18 @@
+from fanout_apps.fanouts.models.catalog import Capability, Throttle, ThrottledStart, Worker
+from fanout_apps.fanouts.models.fanout import Fanout, Merge
+from fanout_apps.fanouts.models.history import Event, Outbox, Spend
+from fanout_apps.fanouts.models.run import Run, Step
+
+__all__ = [
+    "Capability",
+    "Event",
+    "Fanout",
+    "Merge",
+    "Outbox",
+    "Run",
+    "Spend",
+    "Step",
+    "Throttle",
+    "ThrottledStart",
+    "Worker",
+]

@@ -1,0 +1,87 @@
+"""What workers offer. All tenants share it."""
+
+from datetime import timedelta
+from typing import ClassVar, Self
+
+from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models.functions import Now
+
+
+class Throttle(models.Model):
+    """The limits that capabilities with one `limit_key` share."""
+
+    key = models.TextField(unique=True)
+    concurrency = models.IntegerField(null=True)
+    rate_starts = models.IntegerField(null=True)
+    rate_seconds = models.IntegerField(null=True)
+    hold_until = models.DateTimeField(null=True)
+
+    class Meta:
+        db_table = "fanout_throttle"
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class ThrottledStart(models.Model):
+    """A batch of starts, kept for as long as it counts against a rate."""
+
+    throttle = models.ForeignKey(Throttle, models.CASCADE, related_name="+")
+    at = models.DateTimeField()
+    count = models.IntegerField()
+
+    class Meta:
+        db_table = "fanout_throttled_start"
+
+
+class Capability(models.Model):
+    id = models.AutoField(primary_key=True)
+    name = models.TextField(unique=True)
+    description = models.TextField()
+    input_schema = models.TextField()
+    timeout = models.FloatField()
+    max_attempts = models.IntegerField()
+    retries = models.IntegerField()
+    concurrency = models.IntegerField(null=True)
+    rate = models.TextField(null=True)
+    throttle = models.ForeignKey(Throttle, models.PROTECT, related_name="capabilities")
+    read_only = models.BooleanField()
+    requires_approval = models.BooleanField()
+    recall = models.BooleanField()
+    published_at = models.DateTimeField()
+
+    class Meta:
+        db_table = "fanout_capability"
+        verbose_name_plural = "capabilities"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class LiveWorkers(models.Manager["Worker"]):
+    def get_queryset(self) -> models.QuerySet["Worker"]:
+        lease = timedelta(seconds=settings.FANOUT_LEASE_SECONDS)
+        return super().get_queryset().filter(ended_at=None, seen_at__gt=Now() - lease)
+
+
+class Worker(models.Model):
+    """One worker process. Its id is random, because hosts and pids repeat."""
+
+    id = models.UUIDField(primary_key=True)
+    name = models.TextField(help_text="HOST:PID")
+    capability_ids = ArrayField(models.IntegerField())
+    slots = models.IntegerField()
+    started_at = models.DateTimeField(db_default=Now())
+    seen_at = models.DateTimeField(db_default=Now())
+    ended_at = models.DateTimeField(null=True)
+
+    objects: ClassVar[models.Manager[Self]] = models.Manager()
+    live: ClassVar[LiveWorkers] = LiveWorkers()
+
+    class Meta:
+        db_table = "fanout_worker"
+
+    def __str__(self) -> str:
+        return self.name

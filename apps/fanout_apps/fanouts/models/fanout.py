@@ -1,0 +1,138 @@
+from typing import get_args
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Case, F, Q, Value, When
+from django.db.models.functions import Now
+
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.models.fields import DOLLARS, UNCHECKED
+from fanout_apps.tenants.models import Tenant, TenantOwned
+from fanout_platform.contracts.fanouts import FanoutStatus
+
+ENDED = F("completed") + F("failed") + F("cancelled")
+OPEN = Q(ended_at=None)
+STATUS = Case(
+    When(OPEN & Q(started_at=None, completed=0, failed=0), then=Value("pending")),
+    When(OPEN, then=Value("running")),
+    When(completed=F("total"), then=Value("completed")),
+    When(stop_reason__in=["cancelled", "timed_out"], cancelled__gt=0, then=F("stop_reason")),
+    When(completed__gt=0, then=Value("partial")),
+    When(failed=0, then=Value("cancelled")),
+    default=Value("failed"),
+    output_field=models.TextField(),
+)
+
+
+class Fanout(TenantOwned):
+    """Runs that were dispatched together, with the counters that make their fan-in free."""
+
+    class Stop(models.TextChoices):
+        CANCELLED = "cancelled"
+        TIMED_OUT = "timed_out"
+        BUDGET_EXCEEDED = "budget_exceeded"
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, db_index=False, related_name="+")
+    uuid = models.UUIDField(unique=True)
+    name = models.TextField(null=True)
+    parent_message_id = models.TextField(null=True)
+    dispatched_by = models.TextField()
+    traceparent = models.TextField(null=True)
+    idempotency_key = models.TextField(null=True)
+    body_digest = models.TextField(null=True)
+
+    root = models.ForeignKey("self", **UNCHECKED)
+    parent_run = models.ForeignKey("Run", null=True, **UNCHECKED)
+    dispatch_key = models.TextField(null=True)
+    ancestor_runs = ArrayField(models.BigIntegerField(), help_text="From the root down.")
+    depth = models.IntegerField()
+    descendants = models.IntegerField(help_text="Runs at and below this fan-out.")
+
+    capability_ids = ArrayField(models.IntegerField())
+    max_parallel = models.IntegerField(help_text="The total, when there is no limit.")
+    timeout_seconds = models.FloatField(null=True)
+    deadline = models.DateTimeField(null=True, help_text="Its own, or an earlier one above it.")
+    max_cost_usd = models.DecimalField(null=True, **DOLLARS)
+    cost_usd = models.DecimalField(db_default=0, **DOLLARS)
+    paused = models.BooleanField(db_default=False)
+    stop_reason = models.TextField(null=True, choices=Stop)
+
+    total = models.IntegerField()
+    completed = models.IntegerField(db_default=0)
+    failed = models.IntegerField(db_default=0)
+    cancelled = models.IntegerField(db_default=0)
+    created_at = models.DateTimeField(db_default=Now())
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+    status = models.GeneratedField(
+        expression=STATUS,
+        output_field=models.TextField(),
+        db_persist=True,
+        choices=[(status, status) for status in get_args(FanoutStatus)],
+    )
+
+    class Meta:
+        db_table = "fanout_fanout"
+        verbose_name = "fan-out"
+        indexes = [
+            models.Index(name="fanout_open", fields=["id"], condition=OPEN),
+            models.Index(name="fanout_by_tenant", fields=["tenant", "id"]),
+            models.Index(name="fanout_by_root", fields=["root"]),
+            models.Index(name="fanout_by_name", fields=["name"], condition=Q(name__isnull=False)),
+            models.Index(
+                name="fanout_by_message",
+                fields=["parent_message_id"],
+                condition=Q(parent_message_id__isnull=False),
+            ),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                name="fanout_once_per_key",
+                fields=["tenant", "idempotency_key"],
+                condition=Q(idempotency_key__isnull=False),
+            ),
+            models.UniqueConstraint(
+                name="fanout_once_per_parent",
+                fields=["parent_run", "dispatch_key"],
+                condition=Q(parent_run__isnull=False),
+            ),
+            models.CheckConstraint(
+                name="fanout_ends_with_its_last_child",
+                condition=OPEN & Q(total__gt=ENDED) | ~OPEN & Q(total=ENDED),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.public_id
+
+    @property
+    def public_id(self) -> str:
+        return ids.fanout_id(self.uuid)
+
+    @property
+    def ended(self) -> int:
+        return self.completed + self.failed + self.cancelled
+
+    @property
+    def run_keys(self) -> tuple[int, int]:
+        return ids.run_keys(self.id)
+
+    @property
+    def ancestor_keys(self) -> list[int]:
+        return [ids.fanout_key_of(run_key) for run_key in self.ancestor_runs]
+
+    def subtree(self) -> models.QuerySet["Fanout"]:
+        """This fan-out and all below it."""
+        below = Q((f"ancestor_runs__{len(self.ancestor_runs)}__range", self.run_keys))
+        return Fanout.all_tenants.filter(Q(id=self.id) | below, root_id=self.root_id)
+
+
+class Merge(TenantOwned):
+    """A finished fan-out's merged outputs and conflicts, worked out on first read."""
+
+    fanout = models.OneToOneField(Fanout, primary_key=True, **UNCHECKED)
+    ended_at = models.DateTimeField(help_text="Of the ending that it describes.")
+    document = models.TextField()
+
+    class Meta:
+        db_table = "fanout_merge"

@@ -1,0 +1,61 @@
+"""Rows that record what happened."""
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models.functions import Now
+
+from fanout_apps.fanouts.models.fanout import Fanout
+from fanout_apps.fanouts.models.fields import DOLLARS, UNCHECKED
+from fanout_apps.fanouts.models.run import Run
+from fanout_apps.tenants.models import TenantOwned
+
+
+class Event(TenantOwned):
+    kind = models.TextField()
+    at = models.DateTimeField(db_default=Now())
+    fanout = models.ForeignKey(Fanout, null=True, **UNCHECKED)
+    run = models.ForeignKey(Run, null=True, **UNCHECKED)
+    attempts = models.IntegerField(null=True)
+    worker = models.TextField(null=True)
+    cause = models.TextField(null=True)
+    data = models.JSONField(null=True)
+    traceback = models.TextField(null=True)
+
+    class Meta:
+        db_table = "fanout_event"
+        indexes = [
+            models.Index(name="event_by_fanout", fields=["fanout", "id"]),
+            models.Index(name="event_by_kind", fields=["tenant", "kind", "at"]),
+        ]
+
+
+class Spend(TenantOwned):
+    """One report of usage. The reporter makes the id, so that a repeated report counts once."""
+
+    id = models.UUIDField(primary_key=True)
+    run = models.ForeignKey(Run, **UNCHECKED)
+    at = models.DateTimeField(db_default=Now())
+    input_tokens = models.BigIntegerField()
+    output_tokens = models.BigIntegerField()
+    cost_usd = models.DecimalField(**DOLLARS)
+
+    class Meta:
+        db_table = "fanout_spend"
+        indexes = [
+            models.Index(name="spend_by_run", fields=["run"]),
+            models.Index(name="spend_by_time", fields=["tenant", "at"]),
+        ]
+
+
+class Outbox(TenantOwned):
+    """A batch of rows that one consumer has yet to handle. It is deleted once it is handled."""
+
+    consumer = models.TextField()
+    keys = ArrayField(models.BigIntegerField())
+    created_at = models.DateTimeField(db_default=Now())
+    due_at = models.DateTimeField(db_default=Now())
+    failures = models.IntegerField(db_default=0)
+
+    class Meta:
+        db_table = "fanout_outbox"
+        indexes = [models.Index(name="outbox_due", fields=["consumer", "due_at"])]

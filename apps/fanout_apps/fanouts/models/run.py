@@ -1,0 +1,104 @@
+from typing import get_args
+
+from django.db import models
+from django.db.models import Q
+
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.models.catalog import Capability, Worker
+from fanout_apps.fanouts.models.fanout import Fanout
+from fanout_apps.fanouts.models.fields import DOLLARS, UNCHECKED
+from fanout_apps.tenants.models import TenantOwned
+from fanout_platform.contracts.fanouts import RunStatus
+
+UNFINISHED_RUNS = ("pending", "running", "waiting")
+# A run that was in this many crashes of a shared process goes on in a process of its own.
+CRASHES_BEFORE_ISOLATION = 2
+
+
+class Run(TenantOwned):
+    """The durable record of one task. Payloads are JSON text, exactly as they were serialized."""
+
+    class Wait(models.TextChoices):
+        CHILDREN = "awaiting_children"
+        APPROVAL = "awaiting_approval"
+        BACKOFF = "backoff"
+
+    id = models.BigIntegerField(primary_key=True)
+    secret = models.BigIntegerField()
+    # Unindexed: find a fan-out's runs with `id__range=fanout.run_keys`.
+    fanout = models.ForeignKey(Fanout, **UNCHECKED)
+    capability = models.ForeignKey(Capability, **UNCHECKED)
+    position = models.IntegerField(help_text="Its place in the queue of its fan-out.")
+    label = models.TextField(null=True)
+    status = models.TextField(
+        db_default="pending", choices=[(status, status) for status in get_args(RunStatus)]
+    )
+
+    attempts = models.IntegerField(db_default=0, help_text="Starts. It fences writes.")
+    losses = models.IntegerField(db_default=0, help_text="Counted against max_attempts.")
+    failures = models.IntegerField(db_default=0, help_text="Counted against retries.")
+    deferrals = models.SmallIntegerField(db_default=0)
+    crashes = models.SmallIntegerField(db_default=0, help_text="Of processes that it shared.")
+    claimed_by = models.ForeignKey(Worker, null=True, db_column="claimed_by", **UNCHECKED)
+    lease_expires_at = models.DateTimeField(null=True)
+    started_at = models.DateTimeField(null=True)
+    completed_at = models.DateTimeField(null=True)
+
+    wait_reason = models.TextField(null=True, choices=Wait)
+    wake_at = models.DateTimeField(null=True)
+    waits_for = models.UUIDField(null=True, help_text="A nested fan-out.")
+    delegated_to = models.UUIDField(null=True, help_text="The fan-out that gives its outcome.")
+
+    cost_usd = models.DecimalField(db_default=0, **DOLLARS)
+    output_bytes = models.IntegerField(null=True)
+    summary = models.TextField(null=True)
+    error = models.TextField(null=True)
+    input = models.TextField()
+    output = models.TextField(null=True)
+
+    class Meta:
+        db_table = "fanout_run"
+        indexes = [
+            models.Index(
+                name="run_pending",
+                fields=["fanout", "capability", "position"],
+                condition=Q(status="pending"),
+            ),
+            models.Index(name="run_running", fields=["id"], condition=Q(status="running")),
+            models.Index(name="run_waiting", fields=["id"], condition=Q(status="waiting")),
+            models.Index(
+                name="run_isolated",
+                fields=["id"],
+                condition=Q(status="pending", crashes__gte=CRASHES_BEFORE_ISOLATION),
+            ),
+        ]
+        constraints = [
+            models.CheckConstraint(
+                name="run_is_leased_while_running",
+                condition=Q(status="running", lease_expires_at__isnull=False)
+                | ~Q(status="running") & Q(lease_expires_at=None),
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.public_id
+
+    @property
+    def public_id(self) -> str:
+        return ids.run_id(self.id, self.secret)
+
+    @property
+    def index(self) -> int:
+        return ids.index_of(self.id)
+
+
+class Step(TenantOwned):
+    """A value that `ctx.step` stored for later attempts."""
+
+    run = models.ForeignKey(Run, **UNCHECKED)
+    name = models.TextField()
+    value = models.TextField()
+
+    class Meta:
+        db_table = "fanout_step"
+        constraints = [models.UniqueConstraint(name="step_once", fields=["run", "name"])]

@@ -1,0 +1,65 @@
+"""Reopening a finished tree for the runs that did not succeed."""
+
+from decimal import Decimal
+
+from fanout_apps.fanouts import events
+from fanout_apps.fanouts.control import finish_stopping
+from fanout_apps.fanouts.lookups import find_child_keys, find_fanout
+from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.statements import SQL
+from fanout_apps.fanouts.statuses import read_status
+from fanout_apps.fanouts.stopping import in_lock_order, tree_lock
+from fanout_apps.tenants.callers import Caller
+from fanout_platform.contracts.control import RetryRequest
+from fanout_platform.contracts.fanouts import Status
+from fanout_platform.errors import Conflict
+
+
+def retry(caller: Caller, request: RetryRequest) -> Status:
+    root = find_fanout(request.fanout_id)
+    if root.parent_run_id:
+        raise Conflict("not_root", f"Only a root can be retried. Retry {root.root.public_id}.")
+    keys = find_child_keys(root, request.run_ids) if request.run_ids else None
+    # Runs below a failed one must have ended before they can be reopened.
+    finish_stopping(root.id)
+    with tree_lock(root.id):
+        tree = list(in_lock_order(root.subtree()).order_by("id"))
+        _renew(tree[0], request)
+        reopened = reopen(tree, keys)
+        events.record_action(caller, "retried", root, runs=reopened)
+        SQL.run("announce_tree", root=root.id)
+    return read_status(request.fanout_id)
+
+
+def _renew(root: Fanout, request: RetryRequest) -> None:
+    if not root.ended_at:
+        raise Conflict(
+            "not_finished", f"{root.public_id} is still {root.status}. Wait for it, or cancel it."
+        )
+    if request.max_cost_usd:
+        root.max_cost_usd = Decimal(str(request.max_cost_usd))
+    if root.max_cost_usd is not None and root.cost_usd >= root.max_cost_usd:
+        raise Conflict(
+            "budget_exceeded",
+            f"It has spent ${float(root.cost_usd):g} already. Retry with a maxCostUsd above that.",
+        )
+    root.timeout_seconds = request.timeout_seconds or root.timeout_seconds
+    root.save(update_fields=["max_cost_usd", "timeout_seconds"])
+
+
+def reopen(tree: list[Fanout], keys: list[int] | None) -> int:
+    """Reopen runs of `tree[0]`, then those that they dispatched. Parents come first in `tree`."""
+    reopened: set[int] = set()
+    for fanout in tree:
+        is_top = fanout is tree[0]
+        if is_top or fanout.parent_run_id in reopened:
+            runs = SQL.run(
+                "reopen",
+                fanout=fanout.id,
+                tenant=fanout.tenant_id,
+                keys=keys if is_top else None,
+                lineage=[*fanout.ancestor_keys, fanout.id],
+            )
+            reopened.update(run.id for run in runs)
+            SQL.run("renumber", fanout=fanout.id, floor=0)
+    return len(reopened)

@@ -1,0 +1,94 @@
+-- name: due_stop
+-- A fan-out stops at its deadline, and when a run above it has failed or been cancelled.
+CASE WHEN f.deadline <= now() THEN 'timed_out'
+    WHEN f.parent_run_id IS NOT NULL AND (
+        SELECT bool_or(status IN ('failed', 'cancelled')) FROM fanout_run
+        WHERE id = ANY(f.ancestor_runs)
+    ) THEN 'cancelled' END
+
+-- name: flag_due_stops
+WITH due AS MATERIALIZED (
+    SELECT id, reason FROM fanout_fanout f, LATERAL (SELECT
+        -- include: due_stop
+    AS reason) d
+    WHERE root_id = %(root)s AND ended_at IS NULL AND reason IS NOT NULL
+      AND (stop_reason IS NULL OR stop_reason = 'budget_exceeded')
+    ORDER BY id FOR NO KEY UPDATE OF f
+)
+UPDATE fanout_fanout f SET stop_reason = reason FROM due WHERE f.id = due.id
+
+-- name: stopped_runs
+-- The runs in a tree that its flags have doomed. A spent budget spares those that have started.
+SELECT stop_reason, array_agg(id) AS keys FROM (
+    SELECT f.stop_reason, r.id FROM fanout_fanout f, LATERAL (
+        SELECT id FROM fanout_run
+        WHERE id >= f.id << 20 AND id < (f.id + 1) << 20
+          AND status IN ('pending', 'running', 'waiting')
+          AND (f.stop_reason <> 'budget_exceeded' OR attempts = 0)
+        OFFSET 0
+    ) r
+    WHERE f.root_id = %(root)s AND f.ended_at IS NULL AND f.stop_reason IS NOT NULL
+    LIMIT 10000
+) doomed GROUP BY 1
+
+-- name: end_runs
+-- Ends runs from outside, which fences any attempt. It skips those that are being written.
+WITH ended AS (
+    UPDATE fanout_run
+    SET status = %(status)s, error = %(reason)s, summary = %(reason)s, completed_at = now(),
+        lease_expires_at = NULL, wait_reason = NULL, wake_at = NULL, waits_for = NULL
+    WHERE id = ANY(ARRAY(
+        SELECT id FROM fanout_run
+        WHERE id = ANY(%(keys)b::bigint[]) AND status IN ('pending', 'running', 'waiting')
+        FOR NO KEY UPDATE SKIP LOCKED))
+    RETURNING id, tenant_id, fanout_id, status
+),
+-- include: none_requeued
+,
+-- include: count_ended
+
+-- name: renumber
+-- Lines the unfinished runs from `floor` on up behind the ended ones, which keeps the window of
+-- maxParallel exact after runs have ended or reopened out of turn.
+UPDATE fanout_run r SET position = queue.position
+FROM (
+    SELECT r.id, r.position AS was,
+        f.completed + f.failed + f.cancelled + row_number() OVER (ORDER BY r.position, r.id) - 1
+        AS position
+    FROM fanout_fanout f, fanout_run r
+    WHERE f.id = %(fanout)s AND f.max_parallel < f.total
+      AND r.id >= f.id << 20 AND r.id < (f.id + 1) << 20
+      AND r.status IN ('pending', 'running', 'waiting')
+) queue
+WHERE r.id = queue.id AND queue.was >= %(floor)s AND queue.was <> queue.position
+
+-- name: reopen
+-- Gives a fan-out's failed and cancelled runs a new allowance. `keys` may narrow them.
+WITH chosen AS (
+    SELECT id, status, attempts FROM fanout_run
+    WHERE id >= %(fanout)s::bigint << 20 AND id < (%(fanout)s::bigint + 1) << 20
+      AND status IN ('failed', 'cancelled')
+      AND (%(keys)b::bigint[] IS NULL OR id IN (SELECT unnest(%(keys)b::bigint[])))
+), reopened AS (
+    UPDATE fanout_run r
+    SET status = 'pending', losses = 0, failures = 0, deferrals = 0, crashes = 0, error = NULL,
+        summary = NULL, completed_at = NULL, position = r.id - (r.fanout_id << 20)
+    FROM chosen WHERE r.id = chosen.id
+), logged AS (
+    INSERT INTO fanout_event (tenant_id, fanout_id, run_id, kind, attempts)
+    SELECT %(tenant)s, %(fanout)s, id, 'agent.run.retried', attempts FROM chosen WHERE attempts > 0
+), counted AS (
+    UPDATE fanout_fanout f
+    SET failed = failed - (SELECT count(*) FROM chosen WHERE status = 'failed'),
+        cancelled = cancelled - (SELECT count(*) FROM chosen WHERE status = 'cancelled'),
+        ended_at = NULL, paused = false,
+        stop_reason = CASE WHEN EXISTS (
+            SELECT FROM fanout_fanout
+            WHERE id = ANY(%(lineage)s::bigint[]) AND cost_usd >= max_cost_usd
+        ) THEN 'budget_exceeded' END,
+        deadline = (
+            SELECT min(now() + make_interval(secs => timeout_seconds)) FROM fanout_fanout
+            WHERE id = ANY(%(lineage)s::bigint[]))
+    WHERE id = %(fanout)s AND EXISTS (SELECT FROM chosen)
+)
+SELECT id FROM chosen

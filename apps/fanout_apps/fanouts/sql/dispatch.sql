@@ -1,0 +1,65 @@
+-- name: admission
+-- A tenant's limits, on one row for each of the named capabilities that exists.
+SELECT o.name AS organization, o.width, o.depth, o.descendants, o.capabilities AS allowed,
+       c.id, c.name, c.input_schema, c.requires_approval
+FROM fanout_tenant t
+JOIN fanout_organization o ON o.id = t.organization_id
+LEFT JOIN fanout_capability c ON c.name = ANY(%(names)s::text[])
+WHERE t.id = %(tenant)s
+
+-- name: dispatch
+-- Gives no row when the idempotency key is taken. Inputs are compact JSON, one to a line.
+WITH created AS (
+    INSERT INTO fanout_fanout (
+        id, uuid, tenant_id, name, parent_message_id, dispatched_by, traceparent,
+        idempotency_key, body_digest, root_id, parent_run_id, dispatch_key, ancestor_runs, depth,
+        descendants, capability_ids, max_parallel, timeout_seconds, deadline, max_cost_usd, paused,
+        total, ended_at)
+    SELECT id, gen_random_uuid(), %(tenant)s, %(name)s, %(parent_message_id)s, %(actor)s,
+        %(traceparent)s, %(idempotency_key)s, %(body_digest)s, coalesce(%(root)s::bigint, id),
+        %(parent_run)s::bigint, %(dispatch_key)s, %(ancestor_runs)s::bigint[], %(depth)s,
+        %(total)s, %(distinct_capabilities)s::int[], %(max_parallel)s, %(timeout)s::float8,
+        least(now() + make_interval(secs => %(timeout)s::float8), %(deadline)s::timestamptz),
+        %(max_cost)s::float8, %(paused)s, %(total)s, CASE WHEN %(total)s = 0 THEN now() END
+    FROM nextval('fanout_fanout_id_seq') id
+    ON CONFLICT (tenant_id, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
+    RETURNING *
+), runs AS (
+    INSERT INTO fanout_run (id, secret, tenant_id, fanout_id, capability_id, position, label, input)
+    SELECT f.id << 20 | (n - 1), uuid_hash_extended(gen_random_uuid(), 0), f.tenant_id, f.id,
+        coalesce(task.capability, f.capability_ids[1]), n - 1, task.label, task.input
+    FROM created f, ROWS FROM (
+        string_to_table(nullif(%(inputs)s, ''), E'\n'),
+        unnest(%(capabilities)b::int[]),
+        unnest(%(labels)b::text[])
+    ) WITH ORDINALITY task(input, capability, label, n)
+), finished AS (
+    SELECT * FROM created WHERE total = 0
+),
+-- include: record_endings
+, lanes AS (
+    SELECT tenant_id, id AS fanout_id, unnest(capability_ids) AS capability_id, 0 AS position
+    FROM created
+)
+SELECT id, uuid, (
+    -- include: announce_lanes
+) AS announced
+FROM created
+
+-- name: announce_lanes
+-- Tells workers of the runs in `lanes`. It is only a hint: they also poll.
+SELECT count(pg_notify('fanout_work', concat_ws(' ', tenant_id, fanout_id, capability_id, floor)))
+FROM (SELECT tenant_id, fanout_id, capability_id, min(position) AS floor FROM lanes GROUP BY 1, 2, 3) l
+
+-- name: announce_tree
+WITH lanes AS (
+    SELECT tenant_id, id AS fanout_id, unnest(capability_ids) AS capability_id, 0 AS position
+    FROM fanout_fanout WHERE root_id = %(root)s AND ended_at IS NULL
+)
+-- include: announce_lanes
+
+-- name: lock_attempt
+-- Holds an attempt's run until the transaction ends. No row means that it has been fenced.
+SELECT id FROM fanout_run
+WHERE id = %(run)s AND attempts = %(attempt)s AND status = 'running'
+FOR NO KEY UPDATE

@@ -1,0 +1,52 @@
+-- name: running_runs
+-- Reached through the open fan-outs, because an old snapshot keeps the index entries of every
+-- run that has run since, and a scan of the whole index would visit them all.
+(SELECT * FROM fanout_fanout WHERE ended_at IS NULL) f CROSS JOIN LATERAL (
+    SELECT id, capability_id, attempts, claimed_by, started_at, lease_expires_at FROM fanout_run
+    WHERE status = 'running' AND id >= f.id << 20 AND id < (f.id + 1) << 20 OFFSET 0
+) r
+
+-- name: held
+-- The attempts that the database believes these workers to be running.
+SELECT r.id, r.attempts, r.claimed_by, (
+    SELECT CASE WHEN now() > r.started_at + make_interval(secs => least(timeout, 1e9)) THEN timeout END
+    FROM fanout_capability WHERE id = r.capability_id
+) AS overdue_timeout
+FROM
+-- include: running_runs
+WHERE r.claimed_by = ANY(%(workers)s::uuid[])
+
+-- name: renew
+WITH seen AS (
+    UPDATE fanout_worker SET seen_at = now() WHERE id = ANY(%(workers)s::uuid[])
+)
+UPDATE fanout_run SET lease_expires_at = now() + make_interval(secs => %(lease)s)
+WHERE id = ANY(ARRAY(
+    SELECT id FROM fanout_run
+    WHERE status = 'running' AND claimed_by = ANY(%(workers)s::uuid[]) AND id = ANY(ARRAY(
+        SELECT r.id FROM
+        -- include: running_runs
+        WHERE r.claimed_by = ANY(%(workers)s::uuid[])
+          AND r.lease_expires_at < now() + make_interval(secs => %(lease)s * 0.9)))
+    FOR NO KEY UPDATE SKIP LOCKED))
+
+-- name: expired
+-- After the server starts, workers get one lease in which to renew.
+SELECT r.id, r.attempts FROM
+-- include: running_runs
+WHERE r.lease_expires_at < now()
+  AND pg_postmaster_start_time() < now() - make_interval(secs => %(lease)s)
+LIMIT 10000
+
+-- name: isolated_runs
+-- How many runs wait for a process of their own that these workers' supervisor could give them.
+SELECT count(*) FROM fanout_run r JOIN fanout_fanout f ON f.id = r.fanout_id
+WHERE r.status = 'pending' AND r.crashes >= 2 AND r.capability_id IN (
+    SELECT unnest(capability_ids) FROM fanout_worker WHERE id = ANY(%(workers)s::uuid[])
+) AND
+-- include: may_start
+
+-- name: busy_slots
+SELECT r.claimed_by, count(*) AS runs FROM
+-- include: running_runs
+GROUP BY 1

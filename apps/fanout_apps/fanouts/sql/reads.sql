@@ -1,0 +1,83 @@
+-- name: children
+-- A page of a fan-out in task order. It never reads an input, and an output only if asked to.
+SELECT id, secret, (SELECT name FROM fanout_capability c WHERE c.id = capability_id) AS capability,
+    status, summary, attempts, output_bytes, label, delegated_to,
+    CASE WHEN %(output_chars)s > 0 AND status = 'completed'
+        THEN substr(output, 1, %(output_chars)s) END AS output
+FROM fanout_run
+WHERE id BETWEEN %(first)s::bigint AND %(last)s::bigint AND id <> %(skip)s::bigint
+  AND tenant_id = %(tenant)s AND (%(status)s::text IS NULL OR status = %(status)s)
+ORDER BY id LIMIT %(limit)s
+
+-- name: page_of_payloads
+-- The next runs from `first` whose payloads come to about 4 MB, and at least one.
+SELECT * FROM (
+    SELECT *, sum(octet_length(input) + coalesce(output_bytes, 0))
+        OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
+    FROM fanout_run
+    WHERE id BETWEEN %(first)s::bigint AND least(%(last)s::bigint, %(first)s::bigint + 999)
+      AND tenant_id = %(tenant)s
+) page
+WHERE coalesce(bytes_before, 0) < 4000000
+
+-- name: records
+SELECT id, secret, (SELECT name FROM fanout_capability c WHERE c.id = capability_id) AS capability,
+    (SELECT uuid FROM fanout_fanout f WHERE f.id = fanout_id) AS fanout_uuid,
+    label, status, error, attempts, cost_usd::float8, started_at, completed_at, input,
+    CASE WHEN status = 'completed' THEN output END AS output
+FROM (
+    -- include: page_of_payloads
+) r ORDER BY id
+
+-- name: outputs
+SELECT id, secret, CASE WHEN status = 'completed' THEN output END AS output
+FROM (
+    -- include: page_of_payloads
+) r ORDER BY id
+
+-- name: pace
+-- The median time of a sample of a fan-out's ended runs, and how many are running now.
+SELECT (
+    SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY seconds) FROM (
+        SELECT extract(epoch FROM completed_at - started_at)::float8 AS seconds FROM fanout_run
+        WHERE id BETWEEN %(first)s::bigint AND %(last)s::bigint
+          AND status IN ('completed', 'failed')
+        LIMIT 500
+    ) sample
+) AS median_seconds, (
+    SELECT count(*) FROM fanout_run
+    WHERE id BETWEEN %(first)s::bigint AND %(last)s::bigint AND status = 'running'
+) AS running
+
+-- name: unfinished_runs
+-- The unfinished runs of these fan-outs, grouped by the first thing that holds them.
+SELECT r.capability_id, CASE
+        WHEN f.stop_reason IN ('cancelled', 'timed_out') OR f.deadline <= now()
+            OR f.stop_reason IS NOT NULL AND r.attempts = 0 THEN 'stopping'
+        WHEN r.status = 'running' AND r.lease_expires_at < now() THEN 'lease_expired'
+        WHEN r.status = 'running' THEN 'running'
+        WHEN r.status = 'waiting' THEN r.wait_reason
+        WHEN f.paused THEN 'paused'
+        WHEN r.position >= f.max_parallel + f.completed + f.failed + f.cancelled THEN 'max_parallel'
+        WHEN r.crashes >= 2 THEN 'isolated'
+        ELSE 'queued' END AS state,
+    count(*) AS runs, (array_agg(r.id ORDER BY r.id))[1:3] AS keys,
+    (array_agg(r.secret ORDER BY r.id))[1:3] AS secrets,
+    extract(epoch FROM min(r.wake_at) - now())::float8 AS wakes_in
+FROM fanout_fanout f, LATERAL (
+    SELECT * FROM fanout_run WHERE id >= f.id << 20 AND id < (f.id + 1) << 20
+      AND status IN ('pending', 'running', 'waiting') OFFSET 0
+) r
+WHERE f.id = ANY(%(fanouts)s::bigint[])
+GROUP BY 1, 2
+
+-- name: ended_among
+SELECT uuid FROM fanout_fanout WHERE uuid = ANY(%(fanouts)s::uuid[]) AND ended_at IS NOT NULL
+
+-- name: stored_merge
+SELECT document FROM fanout_merge WHERE fanout_id = %(fanout)s AND ended_at = %(ended_at)s
+
+-- name: store_merge
+INSERT INTO fanout_merge (fanout_id, tenant_id, ended_at, document)
+VALUES (%(fanout)s, %(tenant)s, %(ended_at)s, %(document)s)
+ON CONFLICT (fanout_id) DO UPDATE SET ended_at = excluded.ended_at, document = excluded.document

@@ -1,0 +1,122 @@
+-- name: complete
+-- Outputs are compact JSON, one to a line. Like all that follows, it is fenced by the attempt's
+-- number, so it is safe to send twice.
+WITH ended AS (
+    UPDATE fanout_run r
+    SET status = 'completed', output = done.output, output_bytes = octet_length(done.output),
+        summary = done.summary, error = NULL, completed_at = now(), lease_expires_at = NULL
+    FROM ROWS FROM (
+        unnest((SELECT %(keys)b::bigint[])), unnest((SELECT %(attempts)b::int[])),
+        unnest((SELECT %(summaries)b::text[])), string_to_table(%(outputs)b, E'\n')
+    ) done(id, attempt, summary, output)
+    WHERE r.id = done.id AND (r.attempts, r.status) IS NOT DISTINCT FROM (done.attempt, 'running')
+    RETURNING r.id, r.tenant_id, r.fanout_id, r.status
+),
+-- include: none_requeued
+,
+-- include: count_ended
+
+-- name: set_back
+-- Ends attempts that gave no result. Each run fails, backs off or goes straight back in the queue,
+-- by the kind of setback and what is left of its allowance for that kind.
+WITH given AS (
+    SELECT s.*, r.lease_expires_at, r.losses, r.failures, r.claimed_by, r.capability_id,
+        s.kind IN ('expired', 'lost', 'crashed', 'drained') AS interrupted,
+        s.kind IN ('expired', 'lost') AS charged,
+        r.deferrals >= %(max_deferrals)s AS deferred_enough
+    FROM unnest(
+        %(keys)b::bigint[], %(attempts)b::int[], %(kinds)b::text[], %(causes)b::text[],
+        %(delays)b::float8[], %(tracebacks)b::text[]
+    ) s(id, attempt, kind, cause, delay, traceback), LATERAL (
+        SELECT * FROM fanout_run
+        WHERE id = s.id AND attempts = s.attempt AND status = 'running'
+          AND (s.kind <> 'expired' OR lease_expires_at < now())
+        FOR NO KEY UPDATE
+    ) r
+), judged AS (
+    SELECT g.*, CASE
+            WHEN kind = 'invalid' OR kind = 'raised' AND failures >= c.retries
+                OR kind = 'deferred' AND deferred_enough
+                OR charged AND losses + 1 >= c.max_attempts
+                OR interrupted AND c.max_attempts = 1 THEN 'failed'
+            WHEN kind = 'raised' OR kind = 'deferred' AND delay > 0 THEN 'waiting'
+            ELSE 'pending' END AS next_status,
+        CASE WHEN interrupted THEN concat('lease expired after ', losses + 1, ' attempts: ', cause)
+            WHEN kind = 'deferred' THEN concat('gave up after ', %(max_deferrals)s, ' deferrals')
+            ELSE cause END AS error,
+        coalesce(delay, least(2 ^ least(failures, 9), 300) * (0.5 + random() / 2)) AS pause
+    FROM given g JOIN fanout_capability c ON c.id = g.capability_id
+), changed AS (
+    UPDATE fanout_run r
+    SET status = next_status, lease_expires_at = NULL,
+        losses = r.losses + charged::int, failures = r.failures + (kind = 'raised')::int,
+        deferrals = r.deferrals + (kind = 'deferred')::int,
+        crashes = r.crashes + (kind = 'crashed')::int,
+        wait_reason = CASE WHEN next_status = 'waiting' THEN 'backoff' END,
+        wake_at = CASE WHEN next_status = 'waiting' THEN now() + make_interval(secs => pause) END,
+        completed_at = CASE WHEN next_status = 'failed' THEN now() END,
+        error = CASE WHEN next_status = 'failed' THEN j.error END,
+        summary = CASE WHEN next_status <> 'failed' THEN r.summary
+            WHEN length(j.error) > 280 THEN left(j.error, 279) || '…' ELSE j.error END
+    FROM judged j WHERE r.id = j.id AND r.id = ANY(%(keys)b::bigint[])
+    RETURNING r.id, r.tenant_id, r.fanout_id, r.capability_id, r.position, r.status
+), logged AS (
+    INSERT INTO fanout_event (tenant_id, fanout_id, run_id, kind, attempts, worker, cause, traceback, data)
+    SELECT r.tenant_id, r.fanout_id, r.id, event, j.attempt,
+        (SELECT name FROM fanout_worker WHERE id = j.claimed_by), left(j.cause, 280), j.traceback,
+        jsonb_strip_nulls(jsonb_build_object('setback', j.kind, 'next', r.status,
+            'leaseExpiredAt', CASE WHEN j.kind = 'expired' THEN j.lease_expires_at END))
+    FROM changed r JOIN judged j USING (id), unnest(ARRAY[
+        CASE WHEN j.kind = 'expired' THEN 'agent.lease.expired'
+            WHEN j.kind = 'deferred' THEN 'agent.attempt.deferred'
+            WHEN j.kind IN ('raised', 'invalid') THEN 'agent.attempt.failed'
+            ELSE 'agent.attempt.lost' END,
+        CASE WHEN r.status = 'pending' AND j.kind <> 'deferred' THEN 'agent.task.reclaimed' END
+    ]) WITH ORDINALITY e(event, n)
+    WHERE event IS NOT NULL ORDER BY r.id, n
+), ended AS (
+    SELECT id, tenant_id, fanout_id, status FROM changed WHERE status = 'failed'
+), requeued AS (
+    SELECT tenant_id, fanout_id, capability_id, position FROM changed WHERE status = 'pending'
+),
+-- include: count_ended
+
+-- name: hold
+UPDATE fanout_throttle
+SET hold_until = greatest(hold_until, now() + make_interval(secs => %(seconds)s))
+WHERE id = (
+    SELECT c.throttle_id FROM fanout_run r JOIN fanout_capability c ON c.id = r.capability_id
+    WHERE r.id = %(run)s AND r.attempts = %(attempt)s AND r.status = 'running')
+
+-- name: park
+-- Takes runs off their workers until a nested fan-out ends. That fan-out is locked meanwhile, so
+-- it either has ended or will see the parked run when it does. An output delegates the run.
+WITH given AS MATERIALIZED (
+    SELECT p.*, r.claimed_by
+    FROM unnest(%(keys)b::bigint[], %(attempts)b::int[], %(fanouts)b::uuid[], %(outputs)b::text[])
+        p(id, attempt, fanout, output), LATERAL (
+        SELECT claimed_by FROM fanout_run
+        WHERE id = p.id AND attempts = p.attempt AND status = 'running' FOR NO KEY UPDATE
+    ) r
+), awaited AS MATERIALIZED (
+    SELECT uuid, ended_at IS NULL AS open FROM fanout_fanout
+    WHERE uuid = ANY(ARRAY(SELECT fanout FROM given)) ORDER BY id FOR SHARE
+), parked AS (
+    UPDATE fanout_run r
+    SET status = CASE WHEN open THEN 'waiting' ELSE 'pending' END, lease_expires_at = NULL,
+        wait_reason = CASE WHEN open THEN 'awaiting_children' END,
+        waits_for = CASE WHEN open THEN g.fanout END, crashes = 0,
+        delegated_to = CASE WHEN g.output IS NOT NULL THEN g.fanout END, output = g.output
+    FROM given g JOIN awaited a ON a.uuid = g.fanout
+    WHERE r.id = g.id AND r.id = ANY(%(keys)b::bigint[])
+    RETURNING r.id, r.tenant_id, r.fanout_id, r.capability_id, r.position, r.status, r.attempts,
+        r.claimed_by
+), logged AS (
+    INSERT INTO fanout_event (tenant_id, fanout_id, run_id, kind, attempts, worker, cause)
+    SELECT tenant_id, fanout_id, id, 'agent.run.parked', attempts,
+        (SELECT name FROM fanout_worker w WHERE w.id = claimed_by), 'awaiting_children'
+    FROM parked
+), lanes AS (
+    SELECT * FROM parked WHERE status = 'pending'
+)
+-- include: announce_lanes

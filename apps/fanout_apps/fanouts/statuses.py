@@ -1,0 +1,57 @@
+"""Fan-outs by their counters alone."""
+
+from functools import partial
+from typing import Any
+
+from fanout_apps.fanouts.later import Watch, when_ended
+from fanout_apps.fanouts.lookups import find_fanout
+from fanout_apps.fanouts.models import Fanout
+from fanout_apps.tenants.callers import Caller
+from fanout_platform.contracts.fanouts import FanoutList, ListRequest, Status, StatusRequest
+
+
+def status(caller: Caller, request: StatusRequest) -> Status | Watch[Status]:
+    read = partial(read_status, request.fanout_id)
+    return when_ended(request.fanout_id, request.wait_seconds, read)
+
+
+def read_status(fanout_id: str) -> Status:
+    return status_of(find_fanout(fanout_id))
+
+
+def list_fanouts(caller: Caller, request: ListRequest) -> FanoutList:
+    filters = request.model_dump(include={"status", "name", "parent_message_id"}, exclude_none=True)
+    roots = Fanout.objects.filter(parent_run=None, depth=1, **filters).order_by("-id")
+    if request.cursor:
+        roots = roots.filter(id__lt=find_fanout(request.cursor).id)
+    rows = list(roots[: request.limit + 1])
+    page = rows[: request.limit]
+    return FanoutList(
+        fanouts=[status_of(fanout) for fanout in page],
+        next_cursor=page[-1].public_id if len(rows) > len(page) else None,
+    )
+
+
+def counts(fanout: Fanout) -> dict[str, Any]:
+    """The fields that every view of a fan-out starts with."""
+    return {
+        "fanout_id": fanout.public_id,
+        "status": fanout.status,
+        "total_children": fanout.total,
+        "completed_children": fanout.completed,
+        "failed_children": fanout.failed,
+    }
+
+
+def status_of(fanout: Fanout) -> Status:
+    return Status(
+        **counts(fanout),
+        cancelled_children=fanout.cancelled,
+        name=fanout.name,
+        parent_message_id=fanout.parent_message_id,
+        depth=fanout.depth,
+        paused=fanout.paused and not fanout.ended_at,
+        cost_usd=float(fanout.cost_usd),
+        created_at=fanout.created_at,
+        ended_at=fanout.ended_at,
+    )

@@ -1,0 +1,31 @@
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.lookups import cursor_number, find_fanout
+from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.statuses import counts
+from fanout_apps.tenants.callers import Caller
+from fanout_platform.contracts.insight import PagedRequest, Tree, TreeNode
+
+
+def tree(caller: Caller, request: PagedRequest) -> Tree:
+    start = cursor_number(request.cursor)
+    subtree = find_fanout(request.fanout_id).subtree().order_by("id")
+    with_parents = subtree.select_related("parent_run__fanout").defer(
+        "parent_run__input", "parent_run__output"
+    )
+    rows = list(with_parents[start : start + request.limit + 1])
+    return Tree(
+        fanouts=[_node(fanout) for fanout in rows[: request.limit]],
+        next_cursor=str(start + request.limit) if len(rows) > request.limit else None,
+    )
+
+
+def _node(fanout: Fanout) -> TreeNode:
+    parent = fanout.parent_run
+    return TreeNode(
+        **counts(fanout),
+        cancelled_children=fanout.cancelled,
+        name=fanout.name,
+        depth=fanout.depth,
+        parent_fanout_id=ids.fanout_id(parent.fanout.uuid) if parent else None,
+        parent_run_id=parent.public_id if parent else None,
+    )

@@ -1,0 +1,57 @@
+"""The detail and the remedy for each of `explain`'s codes."""
+
+from fanout_platform.contracts.insight import ReasonCode
+
+WORDING: dict[ReasonCode, tuple[str, str]] = {
+    "paused": ("The fan-out is paused.", "Resume it: fanout resume {fanout}"),
+    "no_worker": (
+        "No live worker has the capability {capability}.",
+        "Start one that has it: fanout worker --capabilities FILE_OR_MODULE",
+    ),
+    "lease_expired": (
+        "The worker stopped renewing its leases, and no sweeper has freed the runs yet.",
+        "Start a worker, or free them now: fanout sweep",
+    ),
+    "awaiting_approval": (
+        "{capability} waits for an approval.",
+        "Decide it in the console, or see: fanout approvals list",
+    ),
+    "tenant_limit": (
+        "The tenant is at its limit of {tenant_concurrency} runs at once.",
+        "Wait, or raise it: fanout limits {organization} --concurrency N",
+    ),
+    "capability_limit": (
+        "{key} is at its limit of {concurrency} runs at once.",
+        "Wait, or raise concurrency in its @capability and restart the workers.",
+    ),
+    "rate_limited": (
+        "{key} is held back by its rate or by a Retry with hold, for {seconds} s more.",
+        "Wait, or raise rate in its @capability and restart the workers.",
+    ),
+    "backoff": (
+        "{capability} failed or asked to wait, and tries again in {seconds} s.",
+        "Wait. For the cause, see: fanout events {fanout}",
+    ),
+    "workers_busy": (
+        "Every worker that has {capability} is full.",
+        "Wait, or add workers: fanout worker --processes N --concurrency N",
+    ),
+    "max_parallel": (
+        "The fan-out is at its maxParallel.",
+        "Wait for earlier children to end, or dispatch with a higher maxParallel.",
+    ),
+    "isolated": (
+        "{capability} was in two crashes, so each run waits for a process of its own.",
+        "Wait: the run that crashes alone will fail. See: fanout events {fanout}",
+    ),
+    "stopping": (
+        "The fan-out was cancelled, timed out or ran out of budget, and its runs are being ended.",
+        "Wait a second, or end them now: fanout sweep",
+    ),
+    "starting": ("A worker has a free slot, and is about to start {capability}.", "Wait."),
+    "awaiting_children": (
+        "{capability} waits for a fan-out that it dispatched.",
+        "See the other reasons, or: fanout tree {fanout}",
+    ),
+    "running": ("{capability} is running.", "Wait, or stop it: fanout cancel {fanout}"),
+}

@@ -1,0 +1,80 @@
+"""Making tenants and keys, and setting limits."""
+
+import math
+import re
+import secrets
+from datetime import datetime
+from typing import Annotated
+
+from django.db.models.functions import Now
+from pydantic import Field
+
+from fanout_apps.tenants.callers import digest, find_tenant
+from fanout_apps.tenants.models import ApiKey, Organization, Tenant
+from fanout_apps.tenants.scope import tenant_scope
+from fanout_platform.contracts.base import Count, Request, Role, Text
+from fanout_platform.contracts.fanouts import WIDEST
+from fanout_platform.errors import FanoutError, NotFound
+
+SLUG = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
+DESCENDANTS_PER_WIDTH = 2.5
+
+
+class Limits(Request):
+    """Changes to an organization's limits. A concurrency of 0 and no globs lift those two."""
+
+    width: Annotated[Count, Field(le=WIDEST)] | None = None
+    depth: Annotated[Count, Field(le=100)] | None = None
+    descendants: Count | None = None
+    concurrency: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    capabilities: list[Text] | None = None
+
+
+def create_tenant(name: str) -> Tenant:
+    """Make a tenant, and its organization, unless they exist."""
+    if not re.fullmatch(f"{SLUG}/{SLUG}", name):
+        raise FanoutError(
+            "invalid_tenant",
+            f"{name!r} is not ORG/WORKSPACE. Use letters, digits, dots, dashes and underscores, "
+            "as in acme/prod.",
+        )
+    organization, _ = Organization.objects.get_or_create(name=name.partition("/")[0])
+    return Tenant.objects.get_or_create(name=name, organization=organization)[0]
+
+
+def create_key(
+    tenant_name: str, role: Role, *, name: str = "", expires_at: datetime | None = None
+) -> tuple[ApiKey, str]:
+    """A new key and its secret, which is never stored."""
+    public_id = f"key_{secrets.token_hex(6)}"
+    secret = f"{public_id}_{secrets.token_hex(24)}"
+    with tenant_scope(find_tenant(tenant_name).id):
+        key = ApiKey.objects.create(
+            public_id=public_id, digest=digest(secret), role=role, name=name, expires_at=expires_at
+        )
+    return key, secret
+
+
+def revoke_key(public_id: str) -> None:
+    keys = ApiKey.all_tenants.filter(public_id=public_id)
+    if not keys.exists():
+        raise NotFound("unknown_key", "There is no key with that id. See: fanout keys list")
+    keys.filter(revoked_at=None).update(revoked_at=Now())
+
+
+def set_limits(organization_name: str, limits: Limits) -> Organization:
+    organization = Organization.objects.filter(name=organization_name).first()
+    if organization is None:
+        raise NotFound(
+            "unknown_organization",
+            f"There is no organization {organization_name!r}. See: fanout tenants list",
+        )
+    changes = limits.model_dump(exclude_none=True)
+    if limits.concurrency == 0:
+        changes["concurrency"] = None
+    if limits.width and limits.width > organization.width and not limits.descendants:
+        lifted = math.ceil(limits.width * DESCENDANTS_PER_WIDTH)
+        changes["descendants"] = max(organization.descendants, lifted)
+    Organization.objects.filter(id=organization.id).update(**changes)
+    organization.refresh_from_db()
+    return organization

@@ -1,0 +1,59 @@
+"""Who is calling: the holder of a key, or someone with access to the database."""
+
+import hashlib
+from dataclasses import dataclass
+
+from fanout_apps.tenants.models import Tenant
+from fanout_platform.contracts.base import Role
+from fanout_platform.database import query
+from fanout_platform.errors import NotFound, Unauthorized
+
+# Every request pays for this query, and the ORM would triple its cost.
+VALID_KEY = """
+SELECT tenant_id, role, public_id FROM fanout_key
+WHERE digest = %s AND revoked_at IS NULL AND (expires_at IS NULL OR expires_at > now())
+"""
+
+
+@dataclass(frozen=True)
+class Caller:
+    tenant_id: int
+    actor: str  # for the audit trail
+    role: Role | None = None  # None is an operator, who has every role
+    traceparent: str | None = None
+
+    @property
+    def is_operator(self) -> bool:
+        return self.role is None
+
+    def may(self, role: Role) -> bool:
+        return self.is_operator or role in (Role.READER, self.role)
+
+
+def digest(secret: str) -> str:
+    """Keys are long and random, so a fast hash is enough."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def authenticate(secret: str) -> Caller:
+    for key in query(VALID_KEY, [digest(secret)]):
+        return Caller(key.tenant_id, key.public_id, Role(key.role))
+    raise Unauthorized(
+        "unauthorized",
+        "The key is missing, unknown, expired or revoked. Send `Authorization: Bearer KEY`. "
+        "To make one, run: fanout keys create ORG/WORKSPACE --role dispatcher",
+    )
+
+
+def find_tenant(name: str) -> Tenant:
+    tenant = Tenant.objects.filter(name=name).first() if name.isprintable() else None
+    if tenant is None:
+        raise NotFound(
+            "unknown_tenant",
+            f"There is no tenant {name!r}. To make it, run: fanout tenants create ORG/WORKSPACE",
+        )
+    return tenant
+
+
+def operator_of(tenant_name: str, actor: str) -> Caller:
+    return Caller(find_tenant(tenant_name).id, actor)

@@ -1,0 +1,113 @@
+"""Operations as methods, declared once for both clients."""
+
+import inspect
+import math
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any, Generic, overload
+
+from fanout_platform.contracts import catalog, control, fanouts, insight, runs
+from fanout_platform.contracts.base import MAX_WAIT_SECONDS, Operation, R, Request
+from fanout_platform.paging import Flow, every_page
+
+if TYPE_CHECKING:
+    from fanout_platform.client.clients import AsyncClient, Client
+
+
+def request_for(
+    operation: Operation[Any], args: tuple[Any, ...], fields: dict[str, Any]
+) -> Request:
+    if len(args) > len(operation.positional):
+        raise TypeError(
+            f"{operation.command} takes {', '.join(operation.positional) or 'nothing'} by "
+            "position, and the rest by name"
+        )
+    fields = dict(zip(operation.positional, args, strict=False), **fields)
+    for name in fields.keys() & {"tasks", "run_ids"}:
+        if isinstance(fields[name], Iterable) and not isinstance(fields[name], str | dict):
+            fields[name] = list(fields[name])
+    request = operation.request.parse(fields)
+    if isinstance(request, fanouts.DispatchOptions) and not request.idempotency_key:
+        # The client repeats a call whose reply was lost, and the key makes that safe.
+        request.idempotency_key = uuid.uuid4().hex
+    return request
+
+
+class Method(Generic[R]):
+    """A flow as a method: it returns on `Client`, and is awaited on `AsyncClient`."""
+
+    def __init__(self, flow: Callable[..., Flow[R]]) -> None:
+        self.flow = flow
+
+    @overload
+    def __get__(self, client: "Client", owner: type) -> Callable[..., R]: ...
+    @overload
+    def __get__(self, client: "AsyncClient", owner: type) -> Callable[..., Awaitable[R]]: ...
+    def __get__(self, client: Any, owner: type) -> Any:
+        if client is None:
+            return self.flow
+
+        def method(*args: Any, **fields: Any) -> Any:
+            return client.run(self.flow(*args, **fields))
+
+        method.__doc__, method.__wrapped__ = self.flow.__doc__, self.flow  # type: ignore[attr-defined]
+        return method
+
+
+def serving(operation: Operation[R]) -> Method[R]:
+    def flow(*args: Any, **fields: Any) -> Flow[R]:
+        return every_page(operation, request_for(operation, args, fields))
+
+    flow.__doc__ = operation.description
+    flow.__signature__ = _signature(operation)  # type: ignore[attr-defined]
+    return Method(flow)
+
+
+def _signature(operation: Operation[Any]) -> inspect.Signature:
+    kind = inspect.Parameter
+    options = [
+        kind(name, kind.KEYWORD_ONLY, default=kind.empty if field.is_required() else field.default)
+        for name, field in operation.request.model_fields.items()
+        if name not in operation.positional
+    ]
+    leading = [kind(name, kind.POSITIONAL_OR_KEYWORD) for name in operation.positional]
+    return inspect.Signature([*leading, *options], return_annotation=operation.reply)
+
+
+def _map(capability_name: str, inputs: Iterable[Any], **options: Any) -> Flow[fanouts.Aggregate]:
+    """Dispatch one task of a capability for each input. It takes dispatch's options."""
+    tasks = [{"capabilityName": capability_name, "input": each} for each in inputs]
+    return every_page(fanouts.DISPATCH, request_for(fanouts.DISPATCH, (tasks,), options))
+
+
+def _wait(fanout_id: str, timeout: float | None = None, **options: Any) -> Flow[fanouts.Aggregate]:
+    """The final aggregate, or TimeoutError after `timeout` seconds. It takes aggregate's options."""
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    while True:
+        seconds = max(0, min(deadline - time.monotonic(), MAX_WAIT_SECONDS))
+        request = request_for(fanouts.AGGREGATE, (fanout_id,), options | {"wait_seconds": seconds})
+        aggregate = yield from every_page(fanouts.AGGREGATE, request)
+        if aggregate.finished:
+            return aggregate
+        if time.monotonic() >= deadline:
+            raise TimeoutError(f"{fanout_id} is still {aggregate.status} after {timeout:g} s")
+
+
+class Methods:
+    dispatch = serving(fanouts.DISPATCH)
+    map = Method(_map)
+    wait = Method(_wait)
+    aggregate = serving(fanouts.AGGREGATE)
+    status = serving(fanouts.STATUS)
+    list = serving(fanouts.LIST)
+    result = serving(runs.RESULT)
+    siblings = serving(runs.SIBLINGS)
+    cancel = serving(control.CANCEL)
+    retry = serving(control.RETRY)
+    pause = serving(control.PAUSE)
+    resume = serving(control.RESUME)
+    explain = serving(insight.EXPLAIN)
+    tree = serving(insight.TREE)
+    events = serving(insight.EVENTS)
+    capabilities = serving(catalog.CAPABILITIES)

@@ -1,0 +1,167 @@
+"""What a running capability knows and can do."""
+
+import asyncio
+import inspect
+import json
+import math
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+from fanout_platform import payloads
+from fanout_platform.contracts.base import Operation, R, Request
+from fanout_platform.contracts.fanouts import (
+    AGGREGATE,
+    Aggregate,
+    AggregateRequest,
+    DispatchRequest,
+)
+from fanout_platform.contracts.runs import RESULT, SIBLINGS, Result, Sibling
+from fanout_platform.errors import FanoutError
+from fanout_platform.paging import drive, every_page
+from fanout_platform.signals import Parked
+from fanout_platform.summaries import clip
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+LONGEST_NAME = 255
+
+
+class Backend(Protocol):
+    """One attempt's way to the store. Writes raise `attempt_revoked` once it has been fenced."""
+
+    cancelled: bool
+
+    def read(self, operation: Operation[R], request: Request) -> R: ...
+    def progress(self, summary: str) -> None: ...
+    def load_step(self, name: str) -> str | None: ...
+    def store_step(self, name: str, value: str) -> None: ...
+    def dispatch(self, request: DispatchRequest, key: str) -> str: ...
+    def dispatched(self, fanout_id: str) -> bool: ...
+    def usage(self, input_tokens: int, output_tokens: int, cost_usd: float) -> None: ...
+
+
+def _async_twin(
+    method: Callable[Concatenate["Context", P], T],
+) -> Callable[Concatenate["Context", P], Coroutine[Any, Any, T]]:
+    async def twin(self: "Context", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(method, self, *args, **kwargs)
+
+    twin.__doc__ = method.__doc__
+    return twin
+
+
+class Context:
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        run_id: str,
+        fanout_id: str,
+        tenant: str,
+        attempt: int,
+        depth: int,
+    ) -> None:
+        self.run_id = run_id
+        self.fanout_id = fanout_id
+        self.tenant = tenant
+        self.attempt = attempt
+        self.depth = depth
+        self.backend = backend
+        self._names: dict[tuple[str, str], object] = {}
+
+    @property
+    def cancelled(self) -> bool:
+        """True once this attempt is cancelled, timed out or reclaimed. Its result is void."""
+        return self.backend.cancelled
+
+    def siblings(self) -> list[Sibling]:
+        """The other children of this run's fan-out, with summaries and no payloads."""
+        return self._read(SIBLINGS, run_id=self.run_id).siblings
+
+    def result(self, run_id: str, **options: Any) -> Result:
+        """The whole record of any run in this tenant."""
+        return self._read(RESULT, run_id=run_id, **options)
+
+    def progress(self, text: str) -> None:
+        """Set the summary that siblings and operators see while this runs."""
+        self.backend.progress(clip(str(text)))
+
+    def usage(self, *, input_tokens: int = 0, output_tokens: int = 0, cost_usd: float = 0) -> None:
+        """Record spend against the budgets above this run."""
+        if not all(0 <= amount < math.inf for amount in (input_tokens, output_tokens, cost_usd)):
+            raise ValueError("Tokens and cost must be finite numbers, and not negative.")
+        self.backend.usage(int(input_tokens), int(output_tokens), float(cost_usd))
+
+    def step(self, name: str, fn: Callable[[], Any]) -> Any:
+        """Call `fn` and store its value as JSON. A later attempt gets that value instead."""
+        with _Name(self._names, "step", name):
+            stored = self.backend.load_step(name) or self._store_step(name, fn())
+        return json.loads(stored)
+
+    async def astep(self, name: str, fn: Callable[[], Any]) -> Any:
+        """As `step`, where `fn` may also give an awaitable."""
+        with _Name(self._names, "step", name):
+            if not (stored := await asyncio.to_thread(self.backend.load_step, name)):
+                value = await value if inspect.isawaitable(value := fn()) else value
+                stored = await asyncio.to_thread(self._store_step, name, value)
+        return json.loads(stored)
+
+    def dispatch(self, tasks: Iterable[Any], key: str = "default", **options: Any) -> Aggregate:
+        """Start a nested fan-out. A later attempt with the same key gets the same one."""
+        request = DispatchRequest.parse({"tasks": list(tasks), **options})
+        if request.wait_seconds or request.idempotency_key:
+            raise FanoutError(
+                "invalid_request", "Inside a run, wait with join, and name a dispatch with key."
+            )
+        with _Name(self._names, "dispatch key", key):
+            fanout_id = self.backend.dispatch(request, key)
+        return self._read(AGGREGATE, fanout_id=fanout_id)
+
+    def join(self, fanout_id: str, **options: Any) -> Aggregate:
+        """A nested fan-out's final aggregate. Until then the run parks, to rerun from the top."""
+        request = AggregateRequest.parse({"fanout_id": fanout_id, **options})
+        if not self.backend.dispatched(fanout_id):
+            raise FanoutError(
+                "not_nested", f"This run did not dispatch {fanout_id!r}, so it cannot join it."
+            )
+        aggregate = drive(every_page(AGGREGATE, request), self.backend.read)
+        if not aggregate.finished:
+            raise Parked(fanout_id)
+        return aggregate
+
+    asiblings = _async_twin(siblings)
+    aresult = _async_twin(result)
+    aprogress = _async_twin(progress)
+    ausage = _async_twin(usage)
+    adispatch = _async_twin(dispatch)
+    ajoin = _async_twin(join)
+
+    def _read(self, operation: Operation[R], **fields: Any) -> R:
+        return drive(every_page(operation, operation.request.parse(fields)), self.backend.read)
+
+    def _store_step(self, name: str, value: Any) -> str:
+        stored = payloads.serialize(value, f"Step {name!r}", payloads.MAX_OUTPUT_BYTES)
+        self.backend.store_step(name, stored)
+        return stored
+
+
+class _Name:
+    """Claims a name for one use in this attempt, and gives it back if that use raises."""
+
+    def __init__(self, used: dict[tuple[str, str], object], kind: str, name: str) -> None:
+        if not (isinstance(name, str) and name == clip(name, LONGEST_NAME)):
+            raise ValueError(f"A {kind} must be text of at most {LONGEST_NAME} characters.")
+        self.used, self.key = used, (kind, name)
+
+    def __enter__(self) -> None:
+        if self.used.setdefault(self.key, self) is not self:
+            kind, name = self.key
+            raise FanoutError(
+                "duplicate_key",
+                f"The {kind} {name!r} was used twice in one attempt. Give each use its own.",
+            )
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type:
+            del self.used[self.key]

@@ -1,0 +1,14 @@
+"""Each operation's input, output and role. Nothing here needs Django."""
+
+from typing import Any
+
+from fanout_platform.contracts import catalog, control, fanouts, insight, runs
+from fanout_platform.contracts.base import Operation
+
+OPERATIONS: tuple[Operation[Any], ...] = (
+    *fanouts.OPERATIONS,
+    *runs.OPERATIONS,
+    *control.OPERATIONS,
+    *insight.OPERATIONS,
+    *catalog.OPERATIONS,
+)

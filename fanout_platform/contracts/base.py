@@ -1,0 +1,132 @@
+"""What every operation is made of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from fanout_platform.errors import FanoutError
+from fanout_platform.summaries import clip
+
+MAX_WAIT_SECONDS = 300
+SHOWN_MISTAKES = 3
+
+
+class Role(StrEnum):
+    """What a key may do. Every role may read."""
+
+    READER = "reader"
+    DISPATCHER = "dispatcher"
+    APPROVER = "approver"
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it cannot hold a NUL character")
+    return text
+
+
+Text = Annotated[str, Field(max_length=255), AfterValidator(_without_nul)]
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+WaitSeconds = Annotated[
+    float,
+    Field(ge=0, le=MAX_WAIT_SECONDS, description="Wait this long at most for it to end."),
+]
+Cursor = Annotated[
+    str, Field(pattern=r"^[0-9a-z_]{1,40}$", description="The nextCursor of the page before.")
+]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+    @classmethod
+    def parse(cls, fields: Any, *, strict: bool = True, by_name: bool = True) -> Self:
+        """Validate `fields`. Query strings are not `strict`; JSON is not `by_name`."""
+        try:
+            return cls.model_validate(fields, strict=strict, by_alias=True, by_name=by_name)
+        except ValidationError as error:
+            raise FanoutError("invalid_request", describe_mistakes(error)) from None
+
+    def wire(self) -> dict[str, Any]:
+        return _wire_fields(self)
+
+
+class Reply(BaseModel):
+    """A field that was never set is left out of the JSON, which keeps replies short."""
+
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, defer_build=True)
+
+    def wire(self) -> dict[str, Any]:
+        return _wire_fields(self)
+
+
+def _wire_fields(model: BaseModel) -> dict[str, Any]:
+    """pydantic's own JSON methods would refuse the lone surrogates that payloads may hold."""
+    given, fields = model.model_fields_set, type(model).__pydantic_fields__
+    return {
+        fields[name].alias or name: _wire_value(value)
+        for name, value in vars(model).items()
+        if name in given
+    }
+
+
+def _wire_value(value: Any) -> Any:
+    kind = type(value)
+    if kind is list and value and isinstance(value[0], Request | Reply):
+        return [_wire_value(item) for item in value]
+    if kind is datetime:
+        return value.isoformat().replace("+00:00", "Z")
+    # Not isinstance, which is slow on pydantic's classes.
+    return _wire_fields(value) if Reply in kind.__mro__ or Request in kind.__mro__ else value
+
+
+def describe_mistakes(error: ValidationError) -> str:
+    mistakes = error.errors(include_url=False, include_input=False)
+    lines = [_describe(mistake) for mistake in mistakes[:SHOWN_MISTAKES]]
+    if len(mistakes) > SHOWN_MISTAKES:
+        lines.append(f"and {len(mistakes) - SHOWN_MISTAKES} more")
+    return "; ".join(lines) + "."
+
+
+def _describe(mistake: Mapping[str, Any]) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in mistake["loc"])
+    place = clip("".join(steps).removeprefix("."), 120) or "the value"
+    plain = {"extra_forbidden": "unknown field", "model_type": "Input should be an object"}
+    return f"{place}: {plain.get(mistake['type'], mistake['msg'])}"
+
+
+R = TypeVar("R", bound=Reply)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation(Generic[R]):
+    """One definition, from which REST, MCP, the command and the clients are all made."""
+
+    name: str
+    command: str  # `fanout COMMAND`, and the client's method
+    verb: Literal["GET", "POST"]
+    path: str  # its {placeholders} are fields of the request, by their Python names
+    description: str
+    request: type[Request]
+    reply: type[R]
+    handler: str  # the dotted path of a function of (caller, request)
+    role: Role = Role.READER
+    positional: tuple[str, ...] = ()
+    status: int = 200
+    on_mcp: bool = True
+    streams: bool = False  # the answer is any number of replies, as JSON Lines
+
+    @property
+    def read_only(self) -> bool:
+        return self.role is Role.READER

@@ -1,0 +1,36 @@
+"""What can be dispatched."""
+
+from typing import Any
+
+from fanout_platform.contracts.base import Operation, Reply, Request
+
+
+class CapabilitiesRequest(Request):
+    pass
+
+
+class CatalogEntry(Reply):
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+    read_only: bool
+    requires_approval: bool
+    workers: int
+
+
+class Catalog(Reply):
+    capabilities: list[CatalogEntry]
+
+
+CAPABILITIES = Operation(
+    name="agent.capability.list",
+    command="capabilities",
+    verb="GET",
+    path="/v1/capabilities",
+    description="List the capabilities that tasks can name, with their input schemas.",
+    request=CapabilitiesRequest,
+    reply=Catalog,
+    handler="fanout_apps.fanouts.catalog.capabilities",
+)
+
+OPERATIONS = (CAPABILITIES,)

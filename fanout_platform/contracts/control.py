@@ -1,0 +1,72 @@
+"""Stopping, pausing and reopening trees of work."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from fanout_platform.contracts.base import Operation, Role
+from fanout_platform.contracts.fanouts import (
+    WIDEST,
+    FanoutRequest,
+    MaxCostUsd,
+    Status,
+    TimeoutSeconds,
+)
+
+RunIds = Annotated[
+    list[str], Field(min_length=1, max_length=WIDEST, description="Only these children.")
+]
+
+
+class CancelRequest(FanoutRequest):
+    run_ids: RunIds | None = None
+
+
+class RetryRequest(FanoutRequest):
+    run_ids: RunIds | None = None
+    max_cost_usd: MaxCostUsd | None = None
+    timeout_seconds: TimeoutSeconds | None = None
+
+
+def _control(
+    command: str, request: type[FanoutRequest], description: str, *, module: str, on_mcp: bool
+) -> Operation[Status]:
+    return Operation(
+        name=f"agent.subagent.{command}",
+        command=command,
+        verb="POST",
+        path=f"/v1/fanouts/{{fanout_id}}/{command}",
+        description=description,
+        request=request,
+        reply=Status,
+        handler=f"fanout_apps.fanouts.{module}.{command}",
+        role=Role.DISPATCHER,
+        positional=("fanout_id",),
+        on_mcp=on_mcp,
+    )
+
+
+CANCEL = _control(
+    "cancel",
+    CancelRequest,
+    "Stop a fan-out and everything below it. Finished results stay.",
+    module="control",
+    on_mcp=True,
+)
+RETRY = _control(
+    "retry",
+    RetryRequest,
+    "Run a finished fan-out's failed and cancelled children again. Successes stay.",
+    module="retrying",
+    on_mcp=True,
+)
+PAUSE = _control(
+    "pause",
+    FanoutRequest,
+    "Start nothing new in a fan-out or below it. What is running finishes.",
+    module="control",
+    on_mcp=False,
+)
+RESUME = _control("resume", FanoutRequest, "Undo a pause.", module="control", on_mcp=False)
+
+OPERATIONS = (CANCEL, RETRY, PAUSE, RESUME)

@@ -1,0 +1,220 @@
+"""Starting fan-outs and reading their outcome."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from fanout_platform.contracts.base import (
+    Count,
+    Cursor,
+    Operation,
+    Reply,
+    Request,
+    Role,
+    Text,
+    WaitSeconds,
+)
+from fanout_platform.errors import LimitExceeded
+
+RunStatus = Literal["pending", "running", "waiting", "completed", "failed", "cancelled"]
+FanoutStatus = Literal[
+    "pending", "running", "completed", "partial", "failed", "cancelled", "timed_out"
+]
+UNFINISHED = ("pending", "running")
+PAGE_SIZE, LARGEST_PAGE = 100, 5000
+WIDEST = 100_000
+
+PageSize = Annotated[int, Field(ge=1, le=LARGEST_PAGE, description="Most items on a page.")]
+TimeoutSeconds = Annotated[
+    float, Field(gt=0, le=10**8, description="Cancel what is unfinished after this long.")
+]
+MaxCostUsd = Annotated[
+    float, Field(gt=0, le=10**8, description="Start nothing new once this much is spent.")
+]
+
+
+class Task(Request):
+    capability_name: Text
+    input: Any
+    label: Text | None = None
+
+
+class DispatchOptions(Request):
+    name: Text | None = None
+    max_parallel: Annotated[Count, Field(description="Most children at once.")] | None = None
+    timeout_seconds: TimeoutSeconds | None = None
+    max_cost_usd: MaxCostUsd | None = None
+    idempotency_key: Text | None = Field(
+        None, min_length=1, description="Any unique text. Repeating it gives the same fan-out."
+    )
+    parent_message_id: Text | None = Field(None, description="Your own reference, for list.")
+    wait_seconds: WaitSeconds = 0
+
+
+def _within_any_width(tasks: Any) -> Any:
+    if isinstance(tasks, list) and len(tasks) > WIDEST:
+        raise LimitExceeded(
+            "width_exceeded",
+            f"{len(tasks):,} tasks are more than the {WIDEST:,} that any dispatch can have. "
+            "Split them into several.",
+        )
+    return tasks
+
+
+Tasks = Annotated[list[Task], Field(fail_fast=True), BeforeValidator(_within_any_width)]
+
+
+class DispatchRequest(DispatchOptions):
+    tasks: Tasks
+
+
+class FanoutRequest(Request):
+    fanout_id: str
+
+
+class StatusRequest(FanoutRequest):
+    wait_seconds: WaitSeconds = 0
+
+
+class AggregateRequest(StatusRequest):
+    include_merged: bool = Field(False, description="Add the merge of all outputs, up to 16 KB.")
+    include_outputs: bool = Field(
+        False, description="Add every output, up to 8 KB each. This floods a context: avoid it."
+    )
+    status: RunStatus | None = Field(None, description="Only children with this status.")
+    cursor: Cursor | None = None
+    limit: PageSize = PAGE_SIZE
+    max_bytes: Count | None = Field(None, description="Shorten the page to about this size.")
+
+
+class ListRequest(Request):
+    status: FanoutStatus | None = None
+    name: Text | None = None
+    parent_message_id: Text | None = None
+    cursor: Cursor | None = None
+    limit: PageSize = 20
+
+
+class Child(Reply):
+    run_id: str
+    capability_name: str
+    status: RunStatus
+    summary: str | None
+    output_bytes: int
+    error_reason: str | None
+    label: str | None = None
+    delegated_fanout_id: str | None = None
+    output: Any = None
+    output_truncated: bool = False
+
+
+class ConflictValue(Reply):
+    value: Any
+    count: int
+    run_ids: list[str]
+
+
+class Conflict(Reply):
+    key: str
+    distinct: int
+    values: list[ConflictValue]
+
+
+class Counts(Reply):
+    fanout_id: str
+    status: FanoutStatus
+    total_children: int
+    completed_children: int
+    failed_children: int
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+
+class Aggregate(Counts):
+    """While unfinished it has only the counts and recheckAfterMs."""
+
+    recheck_after_ms: int | None = None
+    cancelled_children: int = 0
+    cost_usd: float = 0
+    conflicts: list[Conflict] = []
+    conflicts_truncated: bool = False
+    aggregated_data: Any = None
+    aggregated_data_truncated: bool = False
+    next_cursor: str | None = None
+    children: list[Child] = []
+
+
+class Status(Counts):
+    cancelled_children: int
+    name: str | None
+    parent_message_id: str | None
+    depth: int
+    paused: bool
+    cost_usd: float
+    created_at: datetime
+    ended_at: datetime | None
+
+
+class FanoutList(Reply):
+    fanouts: list[Status]
+    next_cursor: str | None
+
+
+DISPATCH = Operation(
+    name="agent.subagent.dispatch",
+    command="dispatch",
+    verb="POST",
+    path="/v1/fanouts",
+    description=(
+        "Run many tasks in parallel and get a short summary of each. Set waitSeconds, and one call "
+        "is often the whole job. If it is unfinished, do other work, check once with aggregate, "
+        "then respect recheckAfterMs. Trust the summaries."
+    ),
+    request=DispatchRequest,
+    reply=Aggregate,
+    handler="fanout_apps.fanouts.dispatching.dispatch",
+    role=Role.DISPATCHER,
+    positional=("tasks",),
+    status=201,
+)
+AGGREGATE = Operation(
+    name="agent.subagent.aggregate",
+    command="aggregate",
+    verb="GET",
+    path="/v1/fanouts/{fanout_id}/aggregate",
+    description=(
+        "Get a fan-out's counts and, once it has ended, each child's summary and where they "
+        "disagree. Wait with waitSeconds rather than polling, and respect recheckAfterMs."
+    ),
+    request=AggregateRequest,
+    reply=Aggregate,
+    handler="fanout_apps.fanouts.aggregates.aggregate",
+    positional=("fanout_id",),
+)
+STATUS = Operation(
+    name="agent.subagent.status",
+    command="status",
+    verb="GET",
+    path="/v1/fanouts/{fanout_id}",
+    description="Get a fan-out's status and counts alone.",
+    request=StatusRequest,
+    reply=Status,
+    handler="fanout_apps.fanouts.statuses.status",
+    positional=("fanout_id",),
+    on_mcp=False,
+)
+LIST = Operation(
+    name="agent.subagent.list",
+    command="list",
+    verb="GET",
+    path="/v1/fanouts",
+    description="List the fan-outs that callers dispatched, newest first.",
+    request=ListRequest,
+    reply=FanoutList,
+    handler="fanout_apps.fanouts.statuses.list_fanouts",
+)
+
+OPERATIONS = (DISPATCH, AGGREGATE, STATUS, LIST)

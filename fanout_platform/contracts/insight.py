@@ -1,0 +1,120 @@
+"""Understanding a tree of work."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from fanout_platform.contracts.base import Cursor, Operation, Reply
+from fanout_platform.contracts.fanouts import (
+    PAGE_SIZE,
+    Counts,
+    FanoutRequest,
+    FanoutStatus,
+    PageSize,
+)
+
+ReasonCode = Literal[
+    "paused",
+    "no_worker",
+    "lease_expired",
+    "awaiting_approval",
+    "tenant_limit",
+    "capability_limit",
+    "rate_limited",
+    "backoff",
+    "workers_busy",
+    "max_parallel",
+    "isolated",
+    "stopping",
+    "starting",
+    "awaiting_children",
+    "running",
+]
+
+
+class PagedRequest(FanoutRequest):
+    cursor: Cursor | None = None
+    limit: PageSize = PAGE_SIZE
+
+
+class Reason(Reply):
+    code: ReasonCode
+    detail: str
+    remedy: str
+    runs: int
+    run_ids: list[str]
+
+
+class Explanation(Reply):
+    fanout_id: str
+    status: FanoutStatus
+    reasons: list[Reason]
+
+
+class TreeNode(Counts):
+    cancelled_children: int
+    name: str | None
+    depth: int
+    parent_fanout_id: str | None
+    parent_run_id: str | None
+
+
+class Tree(Reply):
+    """The fan-out and those below it, each after its parent."""
+
+    fanouts: list[TreeNode]
+    next_cursor: str | None
+
+
+class Event(Reply):
+    kind: str
+    at: datetime
+    fanout_id: str
+    run_id: str | None = None
+    attempts: int | None = None
+    worker: str | None = None
+    cause: str | None = None
+    data: dict[str, Any] = {}
+    traceback: str | None = None
+
+
+class Events(Reply):
+    events: list[Event]
+    next_cursor: str | None
+
+
+EXPLAIN = Operation(
+    name="agent.subagent.explain",
+    command="explain",
+    verb="GET",
+    path="/v1/fanouts/{fanout_id}/explain",
+    description="Say why a fan-out is not finished, and what to do about it.",
+    request=FanoutRequest,
+    reply=Explanation,
+    handler="fanout_apps.fanouts.explaining.explain",
+    positional=("fanout_id",),
+)
+TREE = Operation(
+    name="agent.subagent.tree",
+    command="tree",
+    verb="GET",
+    path="/v1/fanouts/{fanout_id}/tree",
+    description="List a fan-out and the fan-outs nested below it, with their counts.",
+    request=PagedRequest,
+    reply=Tree,
+    handler="fanout_apps.fanouts.trees.tree",
+    positional=("fanout_id",),
+)
+EVENTS = Operation(
+    name="agent.subagent.events",
+    command="events",
+    verb="GET",
+    path="/v1/fanouts/{fanout_id}/events",
+    description="List what happened in a tree: each lost or failed attempt, with worker and cause.",
+    request=PagedRequest,
+    reply=Events,
+    handler="fanout_apps.fanouts.events.events",
+    positional=("fanout_id",),
+    on_mcp=False,
+)
+
+OPERATIONS = (EXPLAIN, TREE, EVENTS)

@@ -1,0 +1,104 @@
+"""Reading single runs."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from fanout_platform.contracts.base import Cursor, Operation, Reply, Request
+from fanout_platform.contracts.fanouts import PAGE_SIZE, FanoutRequest, PageSize, RunStatus
+
+LONGEST_CHARACTER_BYTES = 4
+
+
+class RunRequest(Request):
+    run_id: str
+
+
+class ResultRequest(RunRequest):
+    path: str | None = Field(
+        None, max_length=1000, description="A JSON Pointer to a part of the output, as /items/0."
+    )
+    offset: int = Field(0, ge=0, description="The nextOffset of the part before.")
+    max_bytes: Annotated[int, Field(ge=LONGEST_CHARACTER_BYTES)] | None = Field(
+        None, description="A larger output comes as text, in parts of this size."
+    )
+    include_input: bool = True
+
+
+class SiblingsRequest(RunRequest):
+    cursor: Cursor | None = None
+    limit: PageSize = PAGE_SIZE
+
+
+class Result(Reply):
+    run_id: str
+    fanout_id: str
+    index: int
+    label: str | None
+    capability_name: str
+    status: RunStatus
+    input: Any = None
+    output: Any
+    error_reason: str | None
+    attempts: int
+    cost_usd: float
+    started_at: datetime | None
+    completed_at: datetime | None
+    output_truncated: bool = False
+    next_offset: int | None = None
+
+
+class Sibling(Reply):
+    run_id: str
+    capability_name: str
+    status: RunStatus
+    summary: str | None
+    attempts: int
+
+
+class Siblings(Reply):
+    siblings: list[Sibling]
+    next_cursor: str | None
+
+
+RESULT = Operation(
+    name="agent.subagent.result.get",
+    command="result",
+    verb="GET",
+    path="/v1/runs/{run_id}",
+    description=(
+        "Get one child's whole output. Fetch one child only when its summary is not enough, and "
+        "never all of them. Use path to get just the part that you need."
+    ),
+    request=ResultRequest,
+    reply=Result,
+    handler="fanout_apps.fanouts.results.result",
+    positional=("run_id",),
+)
+RESULTS = Operation(
+    name="agent.subagent.results",
+    command="results",
+    verb="GET",
+    path="/v1/fanouts/{fanout_id}/results",
+    description="Stream every child's whole record, in task order. It is for programs.",
+    request=FanoutRequest,
+    reply=Result,
+    handler="fanout_apps.fanouts.results.results",
+    positional=("fanout_id",),
+    on_mcp=False,
+    streams=True,
+)
+SIBLINGS = Operation(
+    name="agent.subagent.siblings",
+    command="siblings",
+    verb="GET",
+    path="/v1/runs/{run_id}/siblings",
+    description="Get the status and summary of the other children of a run's fan-out.",
+    request=SiblingsRequest,
+    reply=Siblings,
+    handler="fanout_apps.fanouts.siblings.siblings",
+    positional=("run_id",),
+)
+
+OPERATIONS = (RESULT, RESULTS, SIBLINGS)

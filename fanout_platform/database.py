@@ -1,0 +1,121 @@
+"""Borrowing connections, and running the named statements of .sql files."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from django import db
+from psycopg.rows import namedtuple_row
+from psycopg_pool import PoolTimeout
+
+from fanout_platform.errors import Unavailable
+
+LOCK = """
+SELECT set_config('idle_in_transaction_session_timeout', '5s', true), count(pg_advisory_xact_lock(key))
+FROM unnest(%s::bigint[]) key
+"""
+
+
+class Statements:
+    """The `-- name: x` blocks of a folder's .sql files. A line `-- include: y` inserts block y."""
+
+    def __init__(self, folder: Path) -> None:
+        source = "\n".join(path.read_text() for path in sorted(folder.glob("*.sql")))
+        _, *parts = re.split(r"^-- name: (\w+)$", source, flags=re.MULTILINE)
+        self._blocks = dict(zip(parts[::2], parts[1::2], strict=True))
+        # psycopg only caches its parse of short statements, so comments and indents go.
+        self._statements = {
+            name: " ".join(re.sub("--.*", "", self._expand(name)).split()) for name in self._blocks
+        }
+
+    def __getitem__(self, name: str) -> str:
+        return self._statements[name]
+
+    def run(self, name: str, /, **parameters: Any) -> list[Any]:
+        return query(self[name], parameters)
+
+    def _expand(self, name: str) -> str:
+        return re.sub(r"-- include: (\w+)", lambda m: self._expand(m[1]), self._blocks[name])
+
+
+def query(statement: str, parameters: Any) -> list[Any]:
+    """The rows of one statement, as named tuples."""
+    with db.connections["default"].cursor() as cursor:
+        cursor.cursor.row_factory = namedtuple_row
+        cursor.execute(statement, parameters)
+        return list(cursor.fetchall()) if cursor.cursor.rownumber is not None else []
+
+
+class Lock(IntEnum):
+    """Spaces of advisory locks, in the order in which a transaction may take them."""
+
+    CATALOG = 1
+    TREE = 2
+    TENANT = 3
+    THROTTLE = 4
+
+
+@contextmanager
+def locked(*locks: tuple[Lock, int]) -> Iterator[None]:
+    """A transaction under advisory locks. The server ends it if its holder freezes."""
+    with db.transaction.atomic(savepoint=False):
+        query(LOCK, [[(0x70 + space) << 56 | key for space, key in sorted(locks)]])
+        yield
+
+
+@contextmanager
+def borrowed_connection() -> Iterator[None]:
+    """Give the connection back afterwards, and turn an outage into `Unavailable`."""
+    connection: Any = db.connections["default"]
+    try:
+        yield
+    except (db.OperationalError, db.InterfaceError, db.InternalError) as error:
+        if connection.connection is not None and connection.connection.closed:
+            connection.pool.drain()  # its other connections have most likely gone too
+        raise Unavailable("database_unavailable", f"PostgreSQL: {_cause(error)}") from error
+    except db.ProgrammingError as error:
+        if isinstance(error.__cause__, psycopg.errors.UndefinedTable):
+            raise Unavailable(
+                "not_migrated", "The database lacks Fanout's tables. Run: fanout migrate"
+            ) from error
+        raise
+    finally:
+        if not connection.in_atomic_block:
+            connection.close()
+
+
+def connection_parameters() -> dict[str, Any]:
+    """psycopg's arguments for a connection outside the pool, such as a listener's."""
+    wrapper: Any = db.connections["default"]
+    parameters = wrapper.get_connection_params()
+    del parameters["cursor_factory"], parameters["context"]
+    return parameters | {"autocommit": True}  # type: ignore[no-any-return]
+
+
+def close_connections() -> None:
+    db.connections.close_all()
+    db.connections["default"].close_pool()  # type: ignore[attr-defined]
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error.__cause__, PoolTimeout):  # the pool hides why it could not connect
+        try:
+            psycopg.connect(**connection_parameters()).close()
+        except psycopg.OperationalError as refusal:
+            error = refusal
+    return " ".join(str(error).split())
+
+
+def _forget_inherited_pools() -> None:
+    """A pool's threads do not survive a fork, and its sockets are still the parent's."""
+    from django.db.backends.postgresql.base import DatabaseWrapper
+
+    DatabaseWrapper._connection_pools.clear()  # type: ignore[attr-defined]
+
+
+os.register_at_fork(after_in_child=_forget_inherited_pools)

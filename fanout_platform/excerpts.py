@@ -1,0 +1,51 @@
+"""The part of a stored output that a `result` request asks for."""
+
+import json
+import re
+from typing import Any
+
+from fanout_platform import payloads
+from fanout_platform.contracts.runs import ResultRequest
+from fanout_platform.errors import FanoutError
+from fanout_platform.summaries import clip
+
+ARRAY_INDEX = re.compile("0|[1-9][0-9]{0,9}")
+
+
+def excerpt(stored: str | None, request: ResultRequest) -> dict[str, Any]:
+    """The reply's `output`, as a value if it fits and as a slice of its JSON text if not."""
+    if stored is None:
+        return {"output": None}
+    if request.path:
+        stored = payloads.dumps(_select(json.loads(stored), request.path))
+    size = payloads.byte_size(stored)
+    if not request.offset and size <= (request.max_bytes or size):
+        return {"output": json.loads(stored)}
+    encoded = stored.encode()
+    if request.offset > size or (request.offset < size and encoded[request.offset] & 0xC0 == 0x80):
+        raise FanoutError(
+            "invalid_request", f"offset: pass a nextOffset. This output has {size:,} bytes."
+        )
+    part = encoded[request.offset :][: request.max_bytes].decode(errors="ignore")
+    end = request.offset + payloads.byte_size(part)
+    return {"output": part, "output_truncated": True, "next_offset": end if end < size else None}
+
+
+def _select(value: Any, pointer: str) -> Any:
+    if not pointer.startswith("/"):
+        raise FanoutError("invalid_path", "path: a JSON Pointer starts with /, as in /items/0.")
+    for escaped in pointer.split("/")[1:]:
+        step = escaped.replace("~1", "/").replace("~0", "~")
+        if isinstance(value, dict) and step in value:
+            value = value[step]
+        elif isinstance(value, list) and ARRAY_INDEX.fullmatch(step) and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            raise FanoutError("invalid_path", f"path: there is no {step!r} in {_describe(value)}.")
+    return value
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"an object with the keys {clip(', '.join(value), 200)}"
+    return f"a list of {len(value)} items" if isinstance(value, list) else "a plain value"

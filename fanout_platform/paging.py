@@ -1,0 +1,60 @@
+"""In Python, a paged reply covers every page unless the caller asks for one."""
+
+from collections.abc import Generator
+from typing import Any
+
+from fanout_platform.contracts.base import Operation, R, Request
+from fanout_platform.contracts.fanouts import AGGREGATE, DISPATCH, LARGEST_PAGE, AggregateRequest
+from fanout_platform.contracts.insight import EVENTS, TREE
+from fanout_platform.contracts.runs import SIBLINGS
+
+# Logic that blocking and async callers share: it yields calls and is sent their replies.
+Flow = Generator[tuple[Operation[Any], Request], Any, R]
+
+PAGED_FIELD = {
+    DISPATCH.name: "children",
+    AGGREGATE.name: "children",
+    SIBLINGS.name: "siblings",
+    TREE.name: "fanouts",
+    EVENTS.name: "events",
+}
+
+
+def every_page(operation: Operation[R], request: Request) -> Flow[R]:
+    reply = page = yield operation, request
+    field = PAGED_FIELD.get(operation.name)
+    one_page = any(
+        getattr(request, name) is not None
+        for name in request.model_fields_set & {"cursor", "limit", "max_bytes"}
+    )
+    while field and not one_page and page.next_cursor:
+        if operation.name == DISPATCH.name:
+            later = AGGREGATE, AggregateRequest(fanout_id=reply.fanout_id)
+        else:
+            later = operation, request  # type: ignore[assignment]
+        onward = {"cursor": page.next_cursor, "limit": LARGEST_PAGE}
+        page = yield later[0], later[1].model_copy(update=onward)
+        if field not in page.model_fields_set:  # a retry reopened it between two pages
+            return page  # type: ignore[no-any-return]
+        getattr(reply, field).extend(getattr(page, field))
+        reply.next_cursor = page.next_cursor
+    return reply  # type: ignore[no-any-return]
+
+
+def drive(flow: Flow[R], call: Any) -> R:
+    """Answer a flow's calls with the blocking function `call`."""
+    reply = None
+    try:
+        while True:
+            reply = call(*flow.send(reply))
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+async def adrive(flow: Flow[R], call: Any) -> R:
+    reply = None
+    try:
+        while True:
+            reply = await call(*flow.send(reply))
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]

@@ -1,0 +1,95 @@
+"""Django settings, from FANOUT_* environment variables. A project's own settings may extend them."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import dj_database_url
+
+from fanout_platform.environment import number
+from fanout_platform.local.home import home, secret
+from fanout_platform.local.postgres import EmbeddedPostgres
+
+FANOUT_LEASE_SECONDS = number("FANOUT_LEASE_SECONDS", 10, least=1)
+FANOUT_DRAIN_SECONDS = number("FANOUT_DRAIN_SECONDS", 30, least=0)
+
+_url = os.environ.get("FANOUT_DATABASE_URL")
+FANOUT_EMBEDDED_DATABASE = None if _url else EmbeddedPostgres(home())
+
+_database: dict[str, Any] = dict(
+    dj_database_url.parse(FANOUT_EMBEDDED_DATABASE.url if FANOUT_EMBEDDED_DATABASE else str(_url))
+)
+_database["OPTIONS"] = {
+    "application_name": "fanout",
+    # A server that vanished is noticed well within a lease.
+    "connect_timeout": 3,
+    "tcp_user_timeout": 5000,
+    "keepalives_idle": 2,
+    "keepalives_interval": 1,
+    "keepalives_count": 3,
+    **_database.get("OPTIONS", {}),
+    "server_side_binding": True,
+    "prepare_threshold": 1,
+    "pool": {
+        "min_size": 0,
+        "max_size": int(number("FANOUT_POOL_SIZE", 8, least=2)),
+        "timeout": 3,
+        "max_idle": 60,
+        # The pool's own backoff would go on sleeping long after the server is back.
+        "reconnect_timeout": 1,
+    },
+}
+DATABASES = {"default": _database}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+SECRET_KEY = os.environ.get("FANOUT_SECRET_KEY") or secret("secret-key")
+DEBUG = False
+ALLOWED_HOSTS = os.environ.get("FANOUT_ALLOWED_HOSTS", "localhost,127.0.0.1,[::1]").split(",")
+USE_TZ = True
+TIME_ZONE = "UTC"
+USE_I18N = False
+ROOT_URLCONF = "fanout_platform.urls"
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "fanout_apps.tenants",
+    "fanout_apps.fanouts",
+    "fanout_apps.engine",
+    "fanout_apps.api",
+]
+
+MIDDLEWARE: list[str] = []
+
+_package = Path(__file__).resolve().parent
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # A wheel carries the templates inside the package, and a checkout beside it.
+        "DIRS": [_package / "templates", _package.parent / "templates"],
+        "APP_DIRS": True,
+    }
+]
+
+# django-q2 only hosts the claim loops: one endless task per process, and no broker traffic.
+Q_CLUSTER = {
+    "name": "fanout",
+    "orm": "default",
+    "timeout": 1,
+    "retry": 2,
+    "recycle": 1,
+    "daemonize_workers": False,
+    "log_level": "WARNING",
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "loggers": {
+        "fanout_apps": {"handlers": ["stderr"], "level": "INFO", "propagate": False},
+        "django": {"handlers": ["stderr"], "level": "ERROR", "propagate": False},
+        "psycopg": {"handlers": ["stderr"], "level": "ERROR", "propagate": False},
+    },
+}

@@ -1,0 +1,26 @@
+"""Exceptions that steer a run without failing it."""
+
+MAX_DEFERRALS = 100
+LONGEST_DEFERRAL_SECONDS = 365 * 24 * 3600
+
+
+class Retry(Exception):
+    """Put this run back for `after` seconds, without spending a try.
+
+    With `hold`, every run under the same `limit_key` waits too.
+    """
+
+    def __init__(self, after: float = 1, *, hold: bool = False) -> None:
+        if not 0 <= after <= LONGEST_DEFERRAL_SECONDS:
+            raise ValueError(f"Retry takes from 0 seconds to a year, not after={after!r}")
+        super().__init__(f"retry after {after:g} s")
+        self.after = after
+        self.hold = hold
+
+
+class Parked(BaseException):
+    """Unwinds a run that waits for a nested fan-out. `except Exception` does not catch it."""
+
+    def __init__(self, fanout_id: str) -> None:
+        super().__init__(fanout_id)
+        self.fanout_id = fanout_id

@@ -1,0 +1,73 @@
+import contextlib
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from tests.support.waiting import eventually
+
+FANOUT = str(Path(sys.executable).with_name("fanout"))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def family(process):
+    """A process and all below it."""
+    try:
+        return [process, *process.children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return []
+
+
+def kill(processes):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+class Processes:
+    def __init__(self, folder, environment):
+        self.folder, self.environment, self.started = folder, environment, []
+
+    def start(self, *command, **environment):
+        """A process whose output goes to the file `.log`."""
+        log = self.folder / f"process-{len(self.started)}.log"
+        with log.open("w") as file:
+            process = psutil.Popen(
+                [str(word) for word in command],
+                env=self.environment | {name: str(value) for name, value in environment.items()},
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+            )
+        process.log = log
+        self.started.append(process)
+        return process
+
+    def worker(self, *sources, processes=1, concurrency=100, **environment):
+        """A supervisor, once its worker processes are ready."""
+        code = (
+            "from fanout_platform.bootstrap import set_up_django; set_up_django();"
+            "from fanout_apps.engine.supervisor import supervise;"
+            f"supervise({[str(each) for each in sources]}, {processes}, {concurrency})"
+        )
+        supervisor = self.start(sys.executable, "-c", code, **environment)
+
+        def ready():
+            assert supervisor.poll() is None, supervisor.log.read_text()
+            return supervisor.log.read_text().count("is ready") >= processes
+
+        eventually(ready, timeout=60)
+        return supervisor
+
+    def close(self):
+        for process in self.started:
+            kill(family(process))
+            process.wait()
+            print(f"--- {process.log.name}\n{process.log.read_text()[-5000:]}")
