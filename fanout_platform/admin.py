@@ -1,0 +1,154 @@
+"""Setting up an installation from Python: its tables, tenants, keys and limits.
+
+Each function needs access to the database, as `Client.local` does, and sets up Django by itself.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import wraps
+from importlib import import_module
+from typing import Any, ParamSpec, TypeVar
+
+from fanout_platform.bootstrap import set_up_django
+from fanout_platform.contracts.base import Reply, Role
+from fanout_platform.errors import FanoutError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MIGRATION_LOCK = 0x70 << 56
+
+
+class Tenant(Reply):
+    name: str
+    created_at: datetime
+
+
+class Key(Reply):
+    key_id: str
+    tenant: str
+    role: str
+    name: str
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+
+
+class NewKey(Key):
+    key: str  # shown this once, because only its hash is stored
+
+
+class Limits(Reply):
+    organization: str
+    width: int
+    depth: int
+    descendants: int
+    concurrency: int | None
+    capabilities: list[str]
+
+
+def with_database(function: Callable[P, T]) -> Callable[P, T]:
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        set_up_django()
+        from fanout_platform.database import borrowed_connection
+
+        with borrowed_connection():
+            return function(*args, **kwargs)
+
+    return call
+
+
+@with_database
+def migrate() -> list[str]:
+    """Create or upgrade the tables, and name the migrations applied. Safe on many hosts at once."""
+    import psycopg
+    from django.core.management import call_command
+    from django.db import connection
+    from django.db.migrations.executor import MigrationExecutor
+
+    from fanout_platform.database import connection_parameters
+
+    connection.ensure_connection()
+    with psycopg.connect(**connection_parameters()) as turn, turn.transaction():
+        turn.execute("SELECT pg_advisory_xact_lock(%s)", [MIGRATION_LOCK])
+        executor = MigrationExecutor(connection)
+        plan = executor.migration_plan(executor.loader.graph.leaf_nodes())
+        if plan:
+            call_command("migrate", verbosity=0, interactive=False)
+    return [str(migration) for migration, _ in plan]
+
+
+@with_database
+def create_tenant(name: str) -> Tenant:
+    """Make the tenant ORG/WORKSPACE, and its organization, unless they exist."""
+    return Tenant.model_validate(_tenants("accounts").create_tenant(name), from_attributes=True)
+
+
+@with_database
+def list_tenants() -> list[Tenant]:
+    rows = _tenants("models").Tenant.objects.order_by("name")
+    return [Tenant.model_validate(row, from_attributes=True) for row in rows]
+
+
+@with_database
+def create_key(
+    tenant: str, role: Role | str, *, name: str = "", expires: datetime | timedelta | None = None
+) -> NewKey:
+    """Make a key, which `expires` at a time (UTC unless it says) or after a while."""
+    if role not in list(Role):
+        raise FanoutError("invalid_role", f"{role!r} is no role. Use one of: {', '.join(Role)}.")
+    if not name.isprintable() or len(name) > 255:
+        raise FanoutError("invalid_name", "A key's name is one line of up to 255 characters.")
+    row, secret = _tenants("accounts").create_key(
+        tenant, Role(role), name=name, expires_at=_expiry(expires)
+    )
+    return NewKey(key=secret, **vars(_key(row)))
+
+
+@with_database
+def list_keys(tenant: str | None = None) -> list[Key]:
+    """The keys of one tenant or of all, revoked ones included."""
+    rows = _tenants("models").ApiKey.all_tenants.select_related("tenant")
+    if tenant is not None:
+        rows = rows.filter(tenant=_tenants("callers").find_tenant(tenant))
+    return [_key(row) for row in rows.order_by("tenant__name", "id")]
+
+
+@with_database
+def delete_key(key_id: str) -> Key:
+    """Revoke a key at once. Its record stays, because events name it."""
+    _tenants("accounts").revoke_key(key_id)
+    return _key(_tenants("models").ApiKey.all_tenants.get(public_id=key_id))
+
+
+@with_database
+def limits(organization: str, **changes: int | list[str] | None) -> Limits:
+    """An organization's width, depth, descendants, concurrency and capabilities, after any changes.
+
+    A concurrency of 0 and an empty list of capability globs lift those two.
+    """
+    accounts = _tenants("accounts")
+    row = accounts.set_limits(organization, accounts.Limits.parse(changes))
+    return Limits.model_validate(vars(row) | {"organization": row.name})
+
+
+def _expiry(expires: datetime | timedelta | None) -> datetime | None:
+    if expires is None:
+        return None
+    now = datetime.now(UTC)
+    at = now + expires if isinstance(expires, timedelta) else expires
+    at = at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
+    if at <= now:
+        raise FanoutError(
+            "invalid_expiry", f"{at:%Y-%m-%d %H:%M} UTC has passed. Give a later time."
+        )
+    return at
+
+
+def _key(row: Any) -> Key:
+    return Key.model_validate(vars(row) | {"key_id": row.public_id, "tenant": row.tenant.name})
+
+
+def _tenants(module: str) -> Any:
+    return import_module(f"fanout_apps.tenants.{module}")

@@ -1,0 +1,3 @@
+from fanout_platform.cli import main
+
+main()

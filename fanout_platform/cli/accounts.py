@@ -1,0 +1,99 @@
+"""`fanout tenants`, `keys` and `limits`."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from fanout_platform.cli import apps
+from fanout_platform.cli.output import remark, show
+from fanout_platform.cli.text import cell, describe
+from fanout_platform.errors import FanoutError
+
+TenantName = Annotated[str, Argument(metavar="ORG/WORKSPACE")]
+UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def create_tenant(tenant: TenantName) -> None:
+    """Make a tenant. Its organization is made too, if it is new."""
+    made = apps.admin().create_tenant(tenant)
+    show(made.wire(), f"{tenant} is ready. Next: fanout keys create {tenant} --role dispatcher")
+
+
+def list_tenants() -> None:
+    """List the tenants."""
+    tenants = [tenant.wire() for tenant in apps.admin().list_tenants()]
+    show({"tenants": tenants}, describe(tenants or "There are no tenants."))
+
+
+def create_key(
+    tenant: TenantName,
+    role: Annotated[
+        Literal["reader", "dispatcher", "approver"], Option(help="Every role may read.")
+    ],
+    name: Annotated[str, Option(help="What the key is for.")] = "",
+    expires: Annotated[
+        str | None, Option(metavar="WHEN", help="As 12h, 90d or 2030-01-31. By default, never.")
+    ] = None,
+) -> None:
+    """Make an API key. The key alone goes to standard output, and is never shown again."""
+    expiry = None if expires is None else _expiry(expires)
+    made = apps.admin().create_key(tenant, role, name=name, expires=expiry).wire()
+    show(made, made["key"])
+    until = f", until {cell(made['expiresAt'], 'at')}" if expiry else ""
+    remark(f"Made {made['keyId']}: {role} of {tenant}{until}. The key is not shown again.")
+
+
+def list_keys(
+    tenant: Annotated[str | None, Argument(metavar="ORG/WORKSPACE")] = None,
+) -> None:
+    """List the keys of one tenant, or of all."""
+    keys = [key.wire() for key in apps.admin().list_keys(tenant)]
+    show({"keys": keys}, describe(keys or "There are no keys."))
+
+
+def delete_key(key_id: Annotated[str, Argument(help="As `fanout keys list` shows it.")]) -> None:
+    """Revoke a key at once."""
+    key = apps.admin().delete_key(key_id)
+    show(key.wire(), f"{key.key_id} of {key.tenant} is revoked.")
+
+
+def limits(
+    organization: Annotated[str, Argument(metavar="ORG")],
+    width: Annotated[int | None, Option(help="Tasks in one dispatch.")] = None,
+    depth: Annotated[int | None, Option(help="Levels of fan-outs.")] = None,
+    descendants: Annotated[int | None, Option(help="Runs under one root.")] = None,
+    concurrency: Annotated[
+        int | None, Option(help="A tenant's runs at once; 0 for no limit.")
+    ] = None,
+    capabilities: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="What may run; repeatable; '*' for all.")
+    ] = None,
+) -> None:
+    """Show or change an organization's limits."""
+    now = apps.admin().limits(
+        organization,
+        width=width,
+        depth=depth,
+        descendants=descendants,
+        concurrency=concurrency,
+        capabilities=[] if capabilities == ["*"] else capabilities or None,
+    )
+    plain = {
+        "concurrency": now.concurrency or "no limit",
+        "capabilities": now.capabilities or "all",
+    }
+    show(now.wire(), describe(now.wire() | plain))
+
+
+def _expiry(text: str) -> datetime | timedelta:
+    if span := re.fullmatch(r"(\d{1,5})([smhdw])", text):
+        return timedelta(**{UNITS[span[2]]: int(span[1])})
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise FanoutError(
+            "invalid_expiry",
+            f"--expires takes a span or a date, as 90d or 2030-01-31, not {text!r}.",
+        ) from None

@@ -1,0 +1,30 @@
+"""The commands that are written by hand. Those of operations are generated, in `operations`.
+
+To add one, write a Typer-style function in a module of this package and name it below. Its
+docstring is its help, it gets `--json` and `--settings`, and it prints with `output.show`.
+`fanout --help` imports the module, so heavy imports go inside the function:
+`apps.load("recall.indexer")` sets up Django and gives that module of `fanout_apps`.
+"""
+
+WORK = "Dispatch and follow work"
+
+SECTIONS: dict[str, dict[str, str]] = {
+    "Start here": {},
+    WORK: {},
+    "Run the parts one by one": {
+        "migrate": "parts.migrate",
+        "serve": "parts.serve",
+        "worker": "parts.worker",
+        "sweep": "parts.sweep",
+    },
+    "Administer": {
+        "tenants create": "accounts.create_tenant",
+        "tenants list": "accounts.list_tenants",
+        "keys create": "accounts.create_key",
+        "keys list": "accounts.list_keys",
+        "keys delete": "accounts.delete_key",
+        "limits": "accounts.limits",
+    },
+}
+
+WITHOUT_SETTINGS = {"demo", "down", "workloads check"}

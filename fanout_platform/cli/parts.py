@@ -1,0 +1,70 @@
+"""The parts of an installation, each as a command of its own."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fanout_platform.cli import apps
+from fanout_platform.cli.output import show
+from fanout_platform.cli.text import count
+
+Host = Annotated[str, Option(help="The address to listen on.")]
+Port = Annotated[int, Option(min=1, max=65535, help="The port to listen on.")]
+Capabilities = Annotated[
+    list[str] | None,
+    Option(metavar="FILE_OR_MODULE", help="Where capabilities are declared; repeatable."),
+]
+Workloads = Annotated[
+    list[Path] | None, Option(metavar="DIR", help="A workload's folder; repeatable.")
+]
+Processes = Annotated[
+    int | None, Option(min=1, max=1024, help="Worker processes. By default, one per core.")
+]
+Concurrency = Annotated[int, Option(min=1, max=100_000, help="Runs at once in each process.")]
+
+
+def migrate() -> None:
+    """Create or upgrade the tables."""
+    applied = apps.admin().migrate()
+    said = f"Applied {count(len(applied), 'migration')}." if applied else "Already up to date."
+    show({"applied": applied}, said)
+
+
+def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Serve REST, MCP and the console."""
+    apps.load("api.serving").serve(host, port)
+
+
+def worker(
+    capabilities: Capabilities = None,
+    workloads: Workloads = None,
+    processes: Processes = None,
+    concurrency: Concurrency = 100,
+) -> None:
+    """Run capabilities. SIGTERM or Ctrl-C lets those in hand finish first."""
+    offer_workloads(workloads or [])
+    apps.admin().list_tenants()  # fails at once if the database is away or has no tables
+    apps.load("engine.supervisor").supervise(capabilities or [], processes or cores(), concurrency)
+
+
+def sweep() -> None:
+    """Free expired leases, wake waiting runs and enforce deadlines, once."""
+    swept = apps.admin().with_database(apps.load("fanouts.sweeping").sweep)()
+    show(dataclasses.asdict(swept))
+
+
+def offer_workloads(folders: list[Path]) -> None:
+    """Check the folders, and name them to this process and to those that it starts."""
+    if folders:
+        from fanout_platform.workloads import load
+
+        checked = dict.fromkeys(str(load(folder).folder) for folder in folders)
+        os.environ["FANOUT_WORKLOADS"] = os.pathsep.join(checked)
+
+
+def cores() -> int:
+    usable = getattr(os, "sched_getaffinity", None)
+    return len(usable(0)) if usable else os.cpu_count() or 1
