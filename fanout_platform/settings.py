@@ -2,11 +2,8 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
-import dj_database_url
-
-from fanout_platform.environment import number
+from fanout_platform.environment import number, postgres
 from fanout_platform.local.home import home, secret
 from fanout_platform.local.postgres import EmbeddedPostgres
 
@@ -16,9 +13,7 @@ FANOUT_DRAIN_SECONDS = number("FANOUT_DRAIN_SECONDS", 30, least=0)
 _url = os.environ.get("FANOUT_DATABASE_URL")
 FANOUT_EMBEDDED_DATABASE = None if _url else EmbeddedPostgres(home())
 
-_database: dict[str, Any] = dict(
-    dj_database_url.parse(FANOUT_EMBEDDED_DATABASE.url if FANOUT_EMBEDDED_DATABASE else str(_url))
-)
+_database = postgres(FANOUT_EMBEDDED_DATABASE.url if FANOUT_EMBEDDED_DATABASE else str(_url))
 _database["OPTIONS"] = {
     "application_name": "fanout",
     # A server that vanished is noticed well within a lease.
