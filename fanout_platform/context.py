@@ -30,7 +30,8 @@ LONGEST_NAME = 255
 class Backend(Protocol):
     """One attempt's way to the store. Writes raise `attempt_revoked` once it has been fenced."""
 
-    cancelled: bool
+    @property
+    def cancelled(self) -> bool: ...
 
     def read(self, operation: Operation[R], request: Request) -> R: ...
     def progress(self, summary: str) -> None: ...

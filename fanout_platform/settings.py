@@ -9,6 +9,7 @@ from fanout_platform.local.postgres import EmbeddedPostgres
 
 FANOUT_LEASE_SECONDS = number("FANOUT_LEASE_SECONDS", 10, least=1)
 FANOUT_DRAIN_SECONDS = number("FANOUT_DRAIN_SECONDS", 30, least=0)
+FANOUT_BUILTIN_CAPABILITIES: list[str] = []
 
 _url = os.environ.get("FANOUT_DATABASE_URL")
 FANOUT_EMBEDDED_DATABASE = None if _url else EmbeddedPostgres(home())
@@ -48,6 +49,7 @@ ROOT_URLCONF = "fanout_platform.urls"
 INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
+    "django_q",
     "fanout_apps.tenants",
     "fanout_apps.fanouts",
     "fanout_apps.engine",

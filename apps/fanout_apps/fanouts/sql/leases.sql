@@ -50,3 +50,9 @@ WHERE r.status = 'pending' AND r.crashes >= 2 AND r.capability_id IN (
 SELECT r.claimed_by, count(*) AS runs FROM
 -- include: running_runs
 GROUP BY 1
+
+-- name: retire_worker
+WITH forgotten AS (
+    DELETE FROM fanout_worker WHERE seen_at < now() - interval '7 days' AND id <> %(worker)s
+)
+UPDATE fanout_worker SET ended_at = now() WHERE id = %(worker)s

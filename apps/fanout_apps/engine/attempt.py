@@ -1,0 +1,47 @@
+"""One try at one run, and the outcomes that it can have."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.setbacks import Setback
+from fanout_platform.capabilities import Capability
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    run: int
+    number: int
+    secret: int
+    input: str
+    delegated_to: UUID | None
+    capability: Capability
+    lane: Any  # the claim's row: tenant_id, tenant, uuid, depth and traceparent
+    deadline: float
+    task: asyncio.Task[None] | None = None
+    executing: bool = True
+    reported: bool = False
+    cancelled: bool = False
+
+    @property
+    def run_id(self) -> str:
+        return ids.run_id(self.run, self.secret)
+
+
+class Completion(NamedTuple):
+    run: int
+    attempt: int
+    output: str
+    summary: str
+
+
+class Parking(NamedTuple):
+    run: int
+    attempt: int
+    fanout: UUID
+    output: str | None = None  # set when the run delegates its outcome to that fan-out
+
+
+Outcome = Completion | Parking | Setback

@@ -1,0 +1,88 @@
+"""What stands behind `Context` in a worker."""
+
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from fanout_apps.engine.attempt import Attempt
+from fanout_apps.fanouts import attempts, ids
+from fanout_apps.fanouts.invoking import as_tenant, invoke
+from fanout_apps.tenants.callers import Caller
+from fanout_platform.context import Context
+from fanout_platform.contracts.base import Operation, R, Request, Role
+from fanout_platform.contracts.fanouts import DispatchRequest
+from fanout_platform.errors import Unavailable
+
+T = TypeVar("T")
+
+OUTAGE_PAUSE_SECONDS = 0.2
+
+
+class FencedBackend:
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+
+    @property
+    def key(self) -> attempts.AttemptKey:
+        return attempts.AttemptKey(self.attempt.run, self.attempt.number)
+
+    @property
+    def caller(self) -> Caller:
+        lane = self.attempt.lane
+        return Caller(lane.tenant_id, self.attempt.run_id, Role.DISPATCHER, lane.traceparent)
+
+    @property
+    def cancelled(self) -> bool:
+        return self.attempt.cancelled
+
+    def read(self, operation: Operation[R], request: Request) -> R:
+        return cast(R, self._outlasting_outages(invoke, self.caller, operation, request))
+
+    def progress(self, summary: str) -> None:
+        self.call(attempts.set_progress, self.key, summary)
+
+    def load_step(self, name: str) -> str | None:
+        return self.call(attempts.load_step, self.key, name) if self.attempt.number > 1 else None
+
+    def store_step(self, name: str, value: str) -> None:
+        self.call(attempts.store_step, self.key, name, value)
+
+    def dispatch(self, request: DispatchRequest, key: str) -> str:
+        return self.call(attempts.dispatch_nested, self.caller, self.key, request, key)
+
+    def dispatched(self, fanout_id: str) -> bool:
+        return self.call(attempts.dispatched, self.key, fanout_id)
+
+    def usage(self, input_tokens: int, output_tokens: int, cost_usd: float) -> None:
+        report = uuid.uuid4()
+        self.call(attempts.record_usage, self.key, report, input_tokens, output_tokens, cost_usd)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function that is safe to repeat, in the run's tenant."""
+        return self._outlasting_outages(as_tenant, self.caller, function, *arguments)
+
+    def _outlasting_outages(self, function: Callable[..., T], *arguments: Any) -> T:
+        """An outage is no fault of the run, so the run waits it out."""
+        while True:
+            try:
+                return function(*arguments)
+            except Unavailable as outage:
+                if outage.code != "database_unavailable":
+                    raise
+                if self.cancelled:
+                    raise attempts.revoked() from outage
+                time.sleep(OUTAGE_PAUSE_SECONDS)
+
+
+def context_of(attempt: Attempt) -> Context | None:
+    if not attempt.capability.context_parameter:
+        return None
+    return Context(
+        FencedBackend(attempt),
+        run_id=attempt.run_id,
+        fanout_id=ids.fanout_id(attempt.lane.uuid),
+        tenant=attempt.lane.tenant,
+        attempt=attempt.number,
+        depth=attempt.lane.depth,
+    )

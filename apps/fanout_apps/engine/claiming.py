@@ -1,0 +1,144 @@
+"""The claim loop: fill free slots from the lanes that notifications and polls report."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+
+from fanout_apps.engine.attempt import Attempt
+from fanout_apps.engine.lanes import Lane, Lanes, Offer, Taken
+from fanout_apps.engine.limited import Limited, claim_within_limits
+from fanout_apps.engine.link import Link, Outage
+from fanout_apps.engine.slots import Slots
+from fanout_apps.fanouts.setbacks import Kind, Setback, parameters_of
+from fanout_apps.fanouts.statements import WORK_CHANNEL
+from fanout_platform.capabilities import Capability
+from fanout_platform.errors import Unavailable
+
+POLL_SECONDS = 0.5
+LARGEST_CLAIM = 250
+
+
+class Claimer:
+    def __init__(
+        self, worker: UUID, capabilities: dict[int, Capability], size: int, *, isolated: bool
+    ) -> None:
+        self.worker, self.capabilities, self.isolated = worker, capabilities, isolated
+        self.link, self.lanes, self.limited = Link(), Lanes(), Limited()
+        self.slots = Slots(size, self.lanes.running, self._on_room)
+        self.wake = asyncio.Event()
+        self.accepting = True
+        self._hints: list[tuple[Lane, int]] = []  # a claim in flight must not erase a newer hint
+        self._poll_at = 0.0
+        self._thread = ThreadPoolExecutor(1, "limits")
+
+    async def run(self) -> None:
+        """Returns once it is no longer accepting and holds nothing."""
+        while self.accepting or self.slots.active:
+            self.wake.clear()
+            with suppress(Outage, Unavailable):
+                if time.monotonic() >= self._poll_at:
+                    await self._poll()
+                if self.accepting and await self._claim():
+                    continue
+                if self.isolated and not (self.lanes or self.slots.active):
+                    return
+            await self.wake.wait()
+
+    async def listen(self) -> None:
+        async for hint in Link().listen(WORK_CHANNEL):
+            tenant, fanout, capability, floor = map(int, hint.split())
+            if capability in self.capabilities:
+                self._hints.append((Lane(tenant, fanout, capability), floor))
+                self.wake.set()
+
+    def _on_room(self) -> None:
+        self.limited.forget_what_was_full()
+        self.wake.set()
+
+    async def _poll(self) -> None:
+        await self._reconcile()
+        [limited] = await self.link.run("limited")
+        self.limited = Limited(set(limited.tenants), set(limited.capabilities))
+        mine = list(self.capabilities)
+        lanes = await self.link.run("open_lanes", capabilities=mine, isolated=self.isolated)
+        self._hints += [(Lane(*row[:3]), row.position) for row in lanes]
+        self._poll_at = time.monotonic() + POLL_SECONDS
+
+    async def _reconcile(self) -> None:
+        """Stop attempts that were fenced, and give back claims whose reply never came."""
+        known = set(self.slots.active)
+        held = {
+            (row.id, row.attempts) for row in await self.link.run("held", workers=[self.worker])
+        }
+        self.slots.release(known - held)
+        if unheard := held - known:
+            cause = "the reply to its claim was lost"
+            setbacks = [Setback(*key, Kind.UNSTARTED, cause) for key in unheard]
+            await self.link.run("set_back", **parameters_of(setbacks))
+
+    async def _claim(self) -> bool:
+        """Whether there was anything to try."""
+        for hint in self._hints:
+            self.lanes.add(*hint)
+        self._hints.clear()
+        slots = min(self.slots.free, LARGEST_CLAIM)
+        if not (offers := self.lanes.offer(slots, self.limited.may_have_room)):
+            return False
+        if unlimited := list(
+            takewhile(lambda each: not self.limited.applies_to(each.lane), offers)
+        ):
+            rows = await self.link.run("claim", **self._parameters(unlimited, slots))
+            self._start(unlimited, slots, rows)
+        else:
+            await self._claim_limited(offers[0])
+        return True
+
+    async def _claim_limited(self, offer: Offer) -> None:
+        loop, claim = asyncio.get_running_loop(), self._parameters([offer], offer.share)
+        room, slots, rows = await loop.run_in_executor(
+            self._thread, claim_within_limits, offer.lane, claim
+        )
+        if slots:
+            self._start([offer], slots, rows)
+        elif room is None:  # its tenant has been deleted
+            self._start([offer], offer.share, rows)
+        elif room.tenant_is_full:
+            self.limited.full_tenants.add(offer.lane.tenant)
+        else:
+            self.limited.full_capabilities.add(offer.lane.capability)
+            if 0 < room.opens_in < POLL_SECONDS:
+                loop.call_later(room.opens_in, self._on_room)
+
+    def _parameters(self, offers: list[Offer], slots: int) -> dict[str, Any]:
+        return {
+            "worker": self.worker,
+            "lease": settings.FANOUT_LEASE_SECONDS,
+            "fanouts": [offer.lane.fanout for offer in offers],
+            "capabilities": [offer.lane.capability for offer in offers],
+            "floors": [offer.floor for offer in offers],
+            "shares": [offer.share for offer in offers],
+            "slots": slots,
+            "isolated": self.isolated,
+            "admitted": False,
+        }
+
+    def _start(self, offers: list[Offer], slots: int, rows: list[Any]) -> None:
+        taken = {}
+        for row in rows:
+            lane = Lane(row.tenant_id, row.fanout_id, row.capability_id)
+            taken[lane] = Taken(len(row.keys), row.last_position)
+            capability = self.capabilities[lane.capability]
+            deadline = time.monotonic() + capability.timeout
+            runs = zip(
+                row.keys, row.attempts, row.secrets, row.inputs, row.delegated_to, strict=True
+            )
+            for run in runs:
+                self.slots.start(Attempt(*run, capability, row, deadline))
+            row.inputs.clear()  # every attempt keeps the row, and needs only its own input
+        self.lanes.record(offers, slots, taken)

@@ -1,0 +1,45 @@
+"""Runs that return `{"delegatedFanoutId": id}`, and so take that fan-out's outcome as their own."""
+
+from typing import Any
+from uuid import UUID
+
+from fanout_apps.engine.attempt import Attempt, Completion, Outcome, Parking
+from fanout_apps.engine.backend import FencedBackend
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.models import Fanout, Run
+from fanout_apps.fanouts.setbacks import Kind, Setback
+from fanout_platform.summaries import clip
+
+POINTER = "delegatedFanoutId"
+
+
+def is_pointer(output: Any) -> bool:
+    return isinstance(output, dict) and POINTER in output
+
+
+def own_fanout(attempt: Attempt, output: dict[str, Any]) -> UUID | None:
+    """The fan-out that an output points to, if this run dispatched it. Otherwise it is just data."""
+    fanout_id = str(output[POINTER])
+    return (
+        ids.parse_uuid("fan", fanout_id) if FencedBackend(attempt).dispatched(fanout_id) else None
+    )
+
+
+def resolve(attempt: Attempt, delegated_to: UUID) -> Outcome:
+    return FencedBackend(attempt).call(_resolve, attempt, delegated_to)
+
+
+def _resolve(attempt: Attempt, delegated_to: UUID) -> Outcome:
+    fanout = Fanout.objects.get(uuid=delegated_to)
+    output = str(Run.objects.values_list("output", flat=True).get(id=attempt.run))
+    if not fanout.ended_at:  # a retry has reopened it
+        return Parking(attempt.run, attempt.number, delegated_to, output)
+    children = Run.objects.filter(id__range=fanout.run_keys).order_by("id")
+    shown = children.filter(status="completed") if fanout.completed else children
+    samples = "; ".join(filter(None, shown.values_list("summary", flat=True)[:20]))
+    summary = clip(
+        f"Delegated, {fanout.status}: {fanout.completed} of {fanout.total} succeeded. {samples}".strip()
+    )
+    if fanout.total and not fanout.completed:
+        return Setback(attempt.run, attempt.number, Kind.INVALID, summary)
+    return Completion(attempt.run, attempt.number, output, summary)

@@ -1,0 +1,66 @@
+"""A worker's own connections, which come back by themselves after an outage."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import psycopg
+from psycopg.rows import namedtuple_row
+
+from fanout_apps.fanouts.statements import SQL
+from fanout_platform.database import connection_parameters
+
+logger = logging.getLogger(__name__)
+
+RECONNECT_SECONDS = 0.2
+# A plan that was made while a table was tiny would go on scanning all of it.
+REPLAN_SECONDS = 2
+OUTAGES = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.ReadOnlySqlTransaction)
+
+
+class Outage(Exception):
+    """The statement may or may not have committed."""
+
+
+class Link:
+    def __init__(self) -> None:
+        self._connection: psycopg.AsyncConnection[Any] | None = None
+        self._replan_at = 0.0
+
+    async def run(self, name: str, /, **parameters: Any) -> list[Any]:
+        try:
+            connection = await self._connect()
+            if time.monotonic() > self._replan_at:
+                self._replan_at = time.monotonic() + REPLAN_SECONDS
+                await connection.execute("DISCARD PLANS", prepare=False)
+            cursor = await connection.execute(SQL[name], parameters, binary=True)
+            return await cursor.fetchall() if cursor.rownumber is not None else []
+        except OUTAGES as error:
+            await self._drop(error)
+            raise Outage from error
+
+    async def listen(self, channel: str) -> AsyncIterator[str]:
+        while True:
+            try:
+                connection = await self._connect()
+                await connection.execute(f"LISTEN {channel}")
+                async for notice in connection.notifies():
+                    yield notice.payload
+            except OUTAGES as error:
+                await self._drop(error)
+
+    async def _connect(self) -> psycopg.AsyncConnection[Any]:
+        if self._connection is None:
+            self._connection = await psycopg.AsyncConnection.connect(
+                **connection_parameters(), row_factory=namedtuple_row
+            )
+        return self._connection
+
+    async def _drop(self, error: Exception) -> None:
+        if self._connection is not None:
+            logger.warning("Lost a database connection: %s", " ".join(str(error).split()))
+            await self._connection.close()
+            self._connection = None
+        await asyncio.sleep(RECONNECT_SECONDS)

@@ -1,0 +1,104 @@
+"""The attempts that a worker process is running."""
+
+import asyncio
+import contextvars
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from fanout_apps.engine.attempt import Attempt, Outcome
+from fanout_apps.engine.running import run_async, run_blocking
+from fanout_apps.fanouts.setbacks import Kind, Setback
+
+# How long stopped code may take to wind up before its process is replaced.
+GRACE_SECONDS = 2
+
+
+def timed_out_after(seconds: float) -> str:
+    return f"it timed out after {seconds:g} s"
+
+
+class Slots:
+    """A slot is taken from the claim until the outcome is stored and the code has stopped."""
+
+    def __init__(self, size: int, by_tenant: Counter[int], on_free: Callable[[], None]) -> None:
+        self.size, self.by_tenant, self.on_free = size, by_tenant, on_free
+        self.active: dict[tuple[int, int], Attempt] = {}
+        self.stopping: dict[Attempt, float] = {}
+        self.outcomes: list[Outcome] = []
+        self.has_outcomes = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._threads = ThreadPoolExecutor(size, "capability")
+        self._from_threads: deque[tuple[Attempt, Outcome]] = deque()
+        self._collecting = False
+
+    @property
+    def free(self) -> int:
+        return max(self.size - len(self.active) - len(self.stopping), 0)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Some code goes on although it was told to stop."""
+        return any(time.monotonic() - since > GRACE_SECONDS for since in self.stopping.values())
+
+    def start(self, attempt: Attempt) -> None:
+        self.active[attempt.run, attempt.number] = attempt
+        self.by_tenant[attempt.lane.tenant_id] += 1
+        if attempt.capability.is_async and not attempt.delegated_to:
+            attempt.task = self._loop.create_task(self._run_async(attempt))
+        else:
+            self._threads.submit(self._run_blocking, attempt)
+
+    def release(self, keys: Iterable[tuple[int, int]]) -> None:
+        """Free the slots of attempts that the database no longer has as running."""
+        for key in keys:
+            if attempt := self.active.pop(key, None):
+                self.by_tenant[attempt.lane.tenant_id] -= 1
+                attempt.reported = True
+                if attempt.executing:
+                    self._stop(attempt)
+        self.on_free()
+
+    def enforce_timeouts(self) -> None:
+        now = time.monotonic()
+        for attempt in self.active.values():
+            if attempt.deadline < now and not attempt.reported:
+                cause = timed_out_after(attempt.capability.timeout)
+                self._report(attempt, Setback(attempt.run, attempt.number, Kind.LOST, cause))
+                self._stop(attempt)
+
+    def _stop(self, attempt: Attempt) -> None:
+        if not attempt.cancelled:
+            attempt.cancelled = True
+            self.stopping[attempt] = time.monotonic()
+            if attempt.task:
+                # A task that is cancelled before its first step would never reach `_finished`.
+                self._loop.call_soon(attempt.task.cancel)
+
+    async def _run_async(self, attempt: Attempt) -> None:
+        self._finished(attempt, await run_async(attempt))
+
+    def _run_blocking(self, attempt: Attempt) -> None:
+        self._from_threads.append((attempt, contextvars.Context().run(run_blocking, attempt)))
+        if not self._collecting:  # one wake-up of the loop serves all that finish before it
+            self._collecting = True
+            self._loop.call_soon_threadsafe(self._collect)
+
+    def _collect(self) -> None:
+        self._collecting = False
+        while self._from_threads:
+            self._finished(*self._from_threads.popleft())
+
+    def _finished(self, attempt: Attempt, outcome: Outcome) -> None:
+        attempt.executing, attempt.task = False, None
+        if attempt.cancelled:
+            del self.stopping[attempt]
+            self.on_free()
+        else:
+            self._report(attempt, outcome)
+
+    def _report(self, attempt: Attempt, outcome: Outcome) -> None:
+        attempt.reported = True
+        self.outcomes.append(outcome)
+        self.has_outcomes.set()

@@ -1,0 +1,107 @@
+"""A worker process, from its fork to its exit."""
+
+import asyncio
+import ctypes
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import NoReturn
+from uuid import UUID
+
+import uvloop
+from django.conf import settings
+
+from fanout_apps.engine.claiming import Claimer
+from fanout_apps.engine.pulse import Pulse, Stage
+from fanout_apps.engine.settling import Settler
+from fanout_apps.fanouts.catalog import publish
+from fanout_apps.fanouts.models import Worker
+from fanout_platform.capabilities import Capability
+from fanout_platform.database import borrowed_connection
+from fanout_platform.errors import FanoutError
+from fanout_platform.loading import load_capabilities
+from fanout_platform.summaries import clip_bytes
+
+logger = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.1
+PR_SET_PDEATHSIG = 1
+
+
+def work(
+    worker: UUID, pulse: Pulse, supervisor: int, sources: list[str], slots: int, isolated: bool
+) -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the supervisor answers Ctrl-C
+    signal.signal(signal.SIGTERM, lambda *_: pulse.drain())
+    if sys.platform == "linux":  # this ends it even while user code holds the GIL
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    try:
+        capabilities = _register(worker, sources, slots)
+        gc.freeze()
+        loop = uvloop.new_event_loop()
+        loop.set_default_executor(ThreadPoolExecutor(slots + 4, "context"))
+        serving = loop.create_task(_serve(worker, pulse, supervisor, capabilities, slots, isolated))
+        while not serving.done():
+            with suppress(SystemExit, KeyboardInterrupt):  # from a task that a capability started
+                loop.run_until_complete(serving)
+        serving.result()
+        pulse.stage = Stage.DONE
+    except BaseException as error:
+        if not isinstance(error, FanoutError):
+            logger.exception("A worker process failed")
+        detail = error.detail if isinstance(error, FanoutError) else repr(error)
+        pulse.complaint, pulse.stage = clip_bytes(detail, 4000).encode(), Stage.BROKEN
+    _exit()
+
+
+def _exit() -> NoReturn:
+    """Threads that are stuck in user code would block an ordinary exit."""
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(0)
+
+
+def _register(worker: UUID, sources: list[str], slots: int) -> dict[int, Capability]:
+    declared = load_capabilities([*settings.FANOUT_BUILTIN_CAPABILITIES, *sources])
+    with borrowed_connection():
+        capabilities = publish(declared.values())
+        name = f"{socket.gethostname()}:{os.getpid()}"
+        Worker.objects.create(id=worker, name=name, capability_ids=list(capabilities), slots=slots)
+    return capabilities
+
+
+async def _serve(
+    worker: UUID,
+    pulse: Pulse,
+    supervisor: int,
+    capabilities: dict[int, Capability],
+    slots: int,
+    isolated: bool,
+) -> None:
+    claimer = Claimer(worker, capabilities, slots, isolated=isolated)
+    loops = [_tick(claimer, pulse, supervisor), claimer.run(), Settler(claimer.slots).run()]
+    if not isolated:
+        loops.append(claimer.listen())
+    pulse.beat, pulse.stage = time.monotonic(), Stage.READY
+    logger.info("Worker %d is ready, with %d slots", os.getpid(), slots)
+    tasks = [asyncio.create_task(each) for each in loops]
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    done.pop().result()
+
+
+async def _tick(claimer: Claimer, pulse: Pulse, supervisor: int) -> None:
+    while os.getppid() == supervisor:
+        pulse.beat = time.monotonic()
+        claimer.slots.enforce_timeouts()
+        if claimer.slots.is_stuck and not pulse.drain_by:
+            logger.warning("Worker %d has code that will not stop, and is replaced", os.getpid())
+            pulse.drain()
+        claimer.accepting = not pulse.drain_by
+        claimer.wake.set()
+        await asyncio.sleep(TICK_SECONDS)
