@@ -1,5 +1,6 @@
 """What every operation is made of."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,6 +15,8 @@ from fanout_platform.summaries import clip
 
 MAX_WAIT_SECONDS = 300
 SHOWN_MISTAKES = 3
+JSON_LINES = "application/jsonl"
+TOTAL_HEADER = "Fanout-Total"  # how many lines a whole stream has
 
 
 class Role(StrEnum):
@@ -130,3 +133,7 @@ class Operation(Generic[R]):
     @property
     def read_only(self) -> bool:
         return self.role is Role.READER
+
+    @property
+    def path_fields(self) -> list[str]:
+        return re.findall(r"{(\w+)}", self.path)

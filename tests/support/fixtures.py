@@ -96,3 +96,26 @@ def processes(database, tmp_path):
 def worker(processes):
     """One supervisor with one worker process that has the test capabilities."""
     return processes.worker(CAPABILITIES)
+
+
+@pytest.fixture
+def server(processes):
+    """A web process on the tests' database. Its address is `.url`."""
+    return processes.server()
+
+
+@pytest.fixture
+def api_key(tenant):
+    """The secret of a dispatcher's key."""
+    from fanout_apps.tenants.accounts import create_key
+
+    return create_key(tenant.name, "dispatcher")[1]
+
+
+@pytest.fixture
+def remote(server, api_key):
+    """A dispatcher's client over HTTP."""
+    from fanout_platform import Client
+
+    with Client(server.url, api_key) as client:
+        yield client

@@ -66,6 +66,23 @@ class Processes:
         eventually(ready, timeout=60)
         return supervisor
 
+    def server(self, port=None, **environment):
+        """A web process, once it listens. Its address is `.url`."""
+        port = port or free_port()
+        code = (
+            "from fanout_platform.bootstrap import set_up_django; set_up_django();"
+            f"from fanout_apps.api.serving import serve; serve('127.0.0.1', {port})"
+        )
+        server = self.start(sys.executable, "-c", code, **environment)
+
+        def ready():
+            assert server.poll() is None, server.log.read_text()
+            return "Serving on" in server.log.read_text()
+
+        eventually(ready, timeout=60)
+        server.port, server.url = port, f"http://127.0.0.1:{port}"
+        return server
+
     def close(self):
         for process in self.started:
             kill(family(process))

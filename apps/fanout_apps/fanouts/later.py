@@ -24,6 +24,7 @@ class Pages(Generic[R]):
 
     replies: Sequence[R]
     rest: Callable[[], "Pages[R]"] | None
+    total: int  # of these replies and the rest, so that a reader can tell a cut from the end
 
 
 def when_ended(fanout_id: str, seconds: float, read: Callable[[], R]) -> R | Watch[R]:

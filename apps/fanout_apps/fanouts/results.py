@@ -40,7 +40,8 @@ def _page(tenant_id: int, first: int, last: int) -> Pages[Result]:
         for row in rows
     ]
     more = rows and rows[-1].id < last
-    return Pages(records, partial(_page, tenant_id, rows[-1].id + 1, last) if more else None)
+    rest = partial(_page, tenant_id, rows[-1].id + 1, last) if more else None
+    return Pages(records, rest, total=last - first + 1)
 
 
 def _record(row: Any, **payloads: Any) -> Result:

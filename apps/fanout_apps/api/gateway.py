@@ -1,0 +1,81 @@
+"""The ASGI application. The API bypasses Django's handler, which would give every request,
+each long poll included, a thread of its own."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import quote
+
+from django.core.asgi import get_asgi_application
+from django.http import HttpResponse
+from django.urls import Resolver404, get_resolver
+
+from fanout_apps.api import urls
+from fanout_apps.api.exchange import Disconnected, Exchange, Message, Receive, Send
+from fanout_apps.api.finishing import aeach_page, in_thread
+from fanout_apps.api.polls import long_polls
+from fanout_apps.api.problems import problem_response
+from fanout_apps.api.views import Unfinished, json_response
+from fanout_apps.fanouts.later import Pages, Watch
+from fanout_platform import payloads
+from fanout_platform.contracts.base import JSON_LINES, TOTAL_HEADER
+from fanout_platform.errors import NotFound
+from fanout_platform.summaries import clip
+
+_django: Any = get_asgi_application()
+_resolver = get_resolver(urls.__name__)
+
+
+async def application(scope: Message, receive: Receive, send: Send) -> None:
+    serve = _server_for(scope["path"]) if scope["type"] == "http" else None
+    if serve is None:
+        await _django(scope, receive, send)
+        return
+    exchange = Exchange(scope, receive, send)
+    try:
+        await exchange.read_body()
+        await serve(exchange)
+    except Disconnected:
+        return
+    except Exception as error:
+        problem = problem_response(error)
+        # A stream that has begun is left unended, which tells the client that it was cut.
+        if not exchange.started:
+            await exchange.respond(problem)
+
+
+def _server_for(path: str) -> Callable[[Exchange], Awaitable[None]] | None:
+    return _rest if path.startswith("/v1/") or path in ("/v1", "/healthz", "/readyz") else None
+
+
+async def _rest(exchange: Exchange) -> None:
+    response = await in_thread(_call_view, exchange)
+    if not isinstance(response, Unfinished):
+        await exchange.respond(response)
+    elif isinstance(response.answer, Watch):
+        await exchange.while_connected(_poll(exchange, response, response.answer))
+    else:
+        await exchange.while_connected(_stream(exchange, response, response.answer))
+
+
+def _call_view(exchange: Exchange) -> HttpResponse:
+    # The raw path, so that a quoted slash in an id does not lead to another operation.
+    path = quote(exchange.scope["raw_path"], safe="/%")
+    try:
+        view, _, in_path = _resolver.resolve(path)
+    except Resolver404:
+        detail = f"There is nothing at {clip(path, 120)}. See /v1/openapi.json for the routes."
+        raise NotFound("not_found", detail) from None
+    return view(exchange.request, **in_path)  # type: ignore[no-any-return]
+
+
+async def _poll(exchange: Exchange, response: Unfinished, watch: Watch[Any]) -> None:
+    reply = await long_polls.finish(response.caller, watch)
+    await exchange.respond(json_response(reply.wire(), response.status_code))
+
+
+async def _stream(exchange: Exchange, response: Unfinished, first: Pages[Any]) -> None:
+    headers = [("Content-Type", JSON_LINES), (TOTAL_HEADER, first.total)]
+    await exchange.start(response.status_code, headers)
+    async for page in aeach_page(response.caller, first):
+        lines = "".join(f"{payloads.dumps(reply.wire())}\n" for reply in page.replies)
+        await exchange.write(lines.encode(), more=page.rest is not None)

@@ -1,0 +1,99 @@
+"""One DRF view serves every operation. The contracts do the work of serializers."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qs, unquote
+
+from django.http import HttpResponse
+from pydantic.alias_generators import to_camel
+from rest_framework.request import Request as HttpRequest
+from rest_framework.views import APIView
+
+from fanout_apps.api.credentials import KeyAuthentication
+from fanout_apps.api.problems import problem_response
+from fanout_apps.fanouts.invoking import invoke
+from fanout_apps.fanouts.later import Pages, Watch
+from fanout_apps.tenants.callers import Caller
+from fanout_platform import payloads
+from fanout_platform.contracts.base import Operation, Request
+from fanout_platform.database import borrowed_connection
+from fanout_platform.errors import FanoutError
+from fanout_platform.summaries import clip
+
+
+class Unfinished(HttpResponse):
+    """A long poll or a stream, which the gateway finishes outside the view's thread."""
+
+    def __init__(self, caller: Caller, answer: Watch[Any] | Pages[Any], status: int) -> None:
+        super().__init__(status=status)
+        self.caller, self.answer = caller, answer
+
+
+def json_response(value: Any, status: int = 200) -> HttpResponse:
+    return HttpResponse(payloads.dumps(value), "application/json", status)
+
+
+class JsonView(APIView):
+    """It speaks JSON whatever the request's Accept and Content-Type say, and ignores the
+    REST_FRAMEWORK settings of a project that extends Fanout's."""
+
+    authentication_classes = (KeyAuthentication,)
+    parser_classes = renderer_classes = ()
+
+    def initial(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
+        if request.method not in self.allowed_methods:
+            raise FanoutError(
+                "method_not_allowed",
+                f"This path takes {' or '.join(self.allowed_methods)}, not {request.method}.",
+                405,
+            )
+
+    def handle_exception(self, exc: Exception) -> Any:
+        return problem_response(exc)
+
+
+class OperationView(JsonView):
+    operations: Mapping[str, Operation[Any]] = {}  # those of one path, by verb
+
+    @property
+    def allowed_methods(self) -> list[str]:
+        return list(self.operations)
+
+    def get(self, request: HttpRequest, **in_path: str) -> HttpResponse:
+        operation = self.operations[str(request.method)]
+        with borrowed_connection():  # one for the key and the operation
+            caller: Any = request.auth
+            answer = invoke(caller, operation, _parse(operation, request, in_path))
+        if isinstance(answer, Watch | Pages):
+            return Unfinished(caller, answer, operation.status)
+        return json_response(answer.wire(), operation.status)
+
+    post = get
+
+
+def _parse(operation: Operation[Any], request: HttpRequest, in_path: dict[str, str]) -> Request:
+    query = parse_qs(request.META["QUERY_STRING"], keep_blank_values=True)
+    if operation.verb == "GET":
+        fields = _from_query(query)
+    elif query:
+        raise _mistake(next(iter(query)), "unknown parameter. A POST's fields go in its JSON body")
+    else:
+        fields = payloads.parse(request.read() or "{}", "The request's body")
+        if not isinstance(fields, dict):
+            raise _mistake("The request's body", "it should be a JSON object")
+    for name, value in in_path.items():
+        if (alias := to_camel(name)) in fields:
+            raise _mistake(alias, "unknown field. The path gives it")
+        fields[alias] = unquote(value)
+    return operation.request.parse(fields, strict=operation.verb == "POST", by_name=False)
+
+
+def _from_query(query: dict[str, list[str]]) -> dict[str, Any]:
+    for name, values in query.items():
+        if len(values) > 1:
+            raise _mistake(name, "it is given more than once")
+    return {name: value for name, [value] in query.items()}
+
+
+def _mistake(place: str, cause: str) -> FanoutError:
+    return FanoutError("invalid_request", f"{clip(place, 120)}: {cause}.")

@@ -1,0 +1,125 @@
+"""The transport of `Client`: the REST API, with no Django."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing, contextmanager
+from typing import Any
+
+import httpx2
+
+from fanout_platform.client import wire
+from fanout_platform.client.address import find_server
+from fanout_platform.contracts.base import Operation, R, Request
+from fanout_platform.errors import FanoutError, Unavailable
+
+CONNECT_SECONDS, REPLY_SECONDS = 5, 120
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class HttpTransport:
+    def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
+        self.url, key = find_server(url, api_key)
+        self._headers = {
+            "Authorization": f"Bearer {key}",
+            "Content-Type": "application/json",
+            "User-Agent": "fanout-platform",
+        }
+        # Connections survive neither a fork nor their event loop.
+        self._by_process: dict[int, httpx2.Client] = {}
+        self._by_loop: dict[asyncio.AbstractEventLoop, httpx2.AsyncClient] = {}
+
+    def call(self, operation: Operation[R], request: Request) -> R:
+        with self._reaching():
+            response = self._blocking().send(self._build(operation, request))
+        return wire.decode(operation, response, response.content)
+
+    async def acall(self, operation: Operation[R], request: Request) -> R:
+        with self._reaching():
+            response = await self._awaitable().send(self._build(operation, request))
+        return wire.decode(operation, response, response.content)
+
+    def stream(self, operation: Operation[R], request: Request) -> Iterator[R]:
+        with self._reaching():
+            response = self._blocking().send(self._build(operation, request), stream=True)
+            with closing(response):
+                if not response.is_success:
+                    response.read()
+                records = wire.Records(operation, response)
+                for chunk in response.iter_bytes():
+                    yield from records.feed(chunk)
+                records.check_whole()
+
+    async def astream(self, operation: Operation[R], request: Request) -> AsyncIterator[R]:
+        with self._reaching():
+            response = await self._awaitable().send(self._build(operation, request), stream=True)
+            async with aclosing(response):
+                if not response.is_success:
+                    await response.aread()
+                records = wire.Records(operation, response)
+                async for chunk in response.aiter_bytes():
+                    for reply in records.feed(chunk):
+                        yield reply
+                records.check_whole()
+
+    def close(self) -> None:
+        if client := self._by_process.pop(os.getpid(), None):
+            client.close()
+
+    async def aclose(self) -> None:
+        if client := self._by_loop.pop(asyncio.get_running_loop(), None):
+            await client.aclose()
+
+    def _build(self, operation: Operation[Any], request: Request) -> httpx2.Request:
+        path, body = wire.encode(operation, request)
+        seconds = REPLY_SECONDS + getattr(request, "wait_seconds", 0)
+        return httpx2.Request(
+            operation.verb,
+            self.url + path,
+            content=body,
+            headers=self._headers | _trace_headers(),
+            extensions={"timeout": httpx2.Timeout(seconds, connect=CONNECT_SECONDS).as_dict()},
+        )
+
+    def _blocking(self) -> httpx2.Client:
+        if (pid := os.getpid()) not in self._by_process:
+            self._by_process[pid] = httpx2.Client(**self._options())
+        return self._by_process[pid]
+
+    def _awaitable(self) -> httpx2.AsyncClient:
+        if (loop := asyncio.get_running_loop()) not in self._by_loop:
+            live = {old: client for old, client in self._by_loop.items() if not old.is_closed()}
+            self._by_loop = live | {loop: httpx2.AsyncClient(**self._options())}
+        return self._by_loop[loop]
+
+    def _options(self) -> dict[str, Any]:
+        return {
+            # Any number of long polls may be open, and other calls must not queue behind them.
+            "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=100),
+            # HTTP_PROXY would hand a local server's key to another machine.
+            "trust_env": httpx2.URL(self.url).host not in LOOPBACK,
+        }
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx2.InvalidURL as error:
+            raise FanoutError("invalid_request", f"This cannot be sent: {error}.") from None
+        except httpx2.RequestError as error:
+            raise Unavailable(
+                "server_unreachable",
+                f"No whole answer came from {self.url}: {str(error) or type(error).__name__}. "
+                "Check FANOUT_URL, or start a server with: fanout up",
+            ) from None
+
+
+def _trace_headers() -> dict[str, str]:
+    """The current span, in a program that traces with OpenTelemetry."""
+    headers: dict[str, str] = {}
+    if "opentelemetry.trace" in sys.modules:
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        TraceContextTextMapPropagator().inject(headers)
+    return headers

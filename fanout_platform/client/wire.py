@@ -1,0 +1,118 @@
+"""Operations as HTTP requests, and HTTP responses as replies or errors."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Generic
+from urllib.parse import quote, urlencode
+
+import httpx2
+from pydantic.alias_generators import to_camel
+
+from fanout_platform import payloads
+from fanout_platform.contracts.base import TOTAL_HEADER, Operation, R, Request
+from fanout_platform.errors import FanoutError, Unavailable, from_problem
+
+CODES_OF_PROXIES = {413: "too_large", 429: "rate_limited"}
+
+
+def encode(operation: Operation[Any], request: Request) -> tuple[str, bytes | None]:
+    """The path with its query, and the body."""
+    fields = request.wire()
+    in_path = {name: _segment(fields.pop(to_camel(name))) for name in operation.path_fields}
+    path = operation.path.format_map(in_path)
+    if operation.verb == "POST":
+        return path, _body(fields)
+    query = {
+        name: value if isinstance(value, str) else payloads.dumps(value)
+        for name, value in fields.items()
+        if value is not None
+    }
+    return f"{path}?{urlencode(query, errors='replace')}" if query else path, None
+
+
+def _segment(value: str) -> str:
+    """Dots are quoted too, or an id of `..` would climb the path."""
+    return quote(value, safe="", errors="replace").replace(".", "%2E")
+
+
+def _body(fields: dict[str, Any]) -> bytes:
+    try:
+        body = payloads.dumps(fields).encode()
+    except (TypeError, ValueError, RecursionError):
+        # Slower, but it names the culprit as the server would.
+        for index, task in enumerate(fields.get("tasks") or ()):
+            payloads.serialize(task["input"], f"tasks[{index}].input", payloads.MAX_INPUT_BYTES)
+        body = payloads.serialize(fields, "The request", payloads.MAX_REQUEST_BYTES).encode()
+    payloads.check_size(len(body), "The request", payloads.MAX_REQUEST_BYTES)
+    return body
+
+
+def decode(operation: Operation[R], response: httpx2.Response, content: bytes) -> R:
+    if not response.is_success:
+        raise refusal(response)
+    try:
+        return operation.reply.model_validate(json.loads(content))
+    except ValueError:
+        raise _not_fanout(response) from None
+
+
+def refusal(response: httpx2.Response) -> FanoutError:
+    status = response.status_code
+    try:
+        error = from_problem(json.loads(response.content))
+    except (ValueError, KeyError, TypeError):
+        answered = f"A proxy at {_origin(response)} answered {status} {response.reason_phrase}."
+        if status in (502, 503, 504):
+            error = Unavailable("server_unreachable", f"{answered} Check the server behind it.")
+        elif status in CODES_OF_PROXIES:
+            error = from_problem(
+                {"code": CODES_OF_PROXIES[status], "status": status, "detail": answered}
+            )
+        else:
+            error = _not_fanout(response)
+    with suppress(KeyError, ValueError):
+        error.retry_after = int(response.headers["retry-after"])
+    return error
+
+
+def _not_fanout(response: httpx2.Response) -> FanoutError:
+    return FanoutError(
+        "unexpected_reply",
+        f"{_origin(response)} answered {response.status_code} {response.reason_phrase}, and not "
+        "as Fanout does. Check FANOUT_URL.",
+        502,
+    )
+
+
+def _origin(response: httpx2.Response) -> str:
+    return f"{response.url.scheme}://{response.url.netloc.decode()}"
+
+
+class Records(Generic[R]):
+    """The replies in a stream of JSON Lines. httpx's own lines also end at U+2028 and the like."""
+
+    def __init__(self, operation: Operation[R], response: httpx2.Response) -> None:
+        if not response.is_success:
+            raise refusal(response)
+        if not response.headers.get(TOTAL_HEADER, "").isdecimal():
+            raise _not_fanout(response)
+        self.operation, self.response = operation, response
+        self.total, self.count = int(response.headers[TOTAL_HEADER]), 0
+        self.begun: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> Iterator[R]:
+        *endings, rest = chunk.split(b"\n")
+        for ending in endings:
+            line, self.begun = b"".join([*self.begun, ending]), []
+            self.count += 1
+            yield decode(self.operation, self.response, line)
+        self.begun.append(rest)
+
+    def check_whole(self) -> None:
+        """A proxy can make a cut stream look as if it had ended."""
+        if self.count != self.total:
+            raise Unavailable(
+                "server_unreachable",
+                f"The stream was cut after {self.count:,} of {self.total:,} records. Ask again.",
+            )
