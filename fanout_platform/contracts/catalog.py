@@ -20,6 +20,7 @@ class CatalogEntry(Reply):
 
 class Catalog(Reply):
     capabilities: list[CatalogEntry]
+    max_tasks: int  # in one dispatch
 
 
 CAPABILITIES = Operation(

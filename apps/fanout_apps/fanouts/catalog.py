@@ -76,6 +76,7 @@ def offered_to(tenant_id: int) -> list[Capability]:
 def capabilities(caller: Caller, request: CapabilitiesRequest) -> Catalog:
     offers = Worker.live.values_list("capability_ids", flat=True)
     workers = Counter(capability_id for offer in offers for capability_id in offer)
+    limits = Organization.objects.get(tenants=caller.tenant_id)
     return Catalog(
         capabilities=[
             CatalogEntry(
@@ -87,5 +88,6 @@ def capabilities(caller: Caller, request: CapabilitiesRequest) -> Catalog:
                 workers=workers[each.id],
             )
             for each in offered_to(caller.tenant_id)
-        ]
+        ],
+        max_tasks=min(limits.width, limits.descendants),
     )
