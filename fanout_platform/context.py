@@ -80,7 +80,7 @@ class Context:
         """The other children of this run's fan-out, with summaries and no payloads."""
         return self._read(SIBLINGS, run_id=self.run_id).siblings
 
-    def result(self, run_id: str, **options: Any) -> Result:
+    def result(self, /, run_id: str, **options: Any) -> Result:
         """The whole record of any run in this tenant."""
         return self._read(RESULT, run_id=run_id, **options)
 
@@ -108,7 +108,7 @@ class Context:
                 stored = await asyncio.to_thread(self._store_step, name, value)
         return json.loads(stored)
 
-    def dispatch(self, tasks: Iterable[Any], key: str = "default", **options: Any) -> Aggregate:
+    def dispatch(self, /, tasks: Iterable[Any], key: str = "default", **options: Any) -> Aggregate:
         """Start a nested fan-out. A later attempt with the same key gets the same one."""
         request = DispatchRequest.parse({"tasks": list(tasks), **options})
         if request.wait_seconds or request.idempotency_key:
@@ -119,7 +119,7 @@ class Context:
             fanout_id = self.backend.dispatch(request, key)
         return self._read(AGGREGATE, fanout_id=fanout_id)
 
-    def join(self, fanout_id: str, **options: Any) -> Aggregate:
+    def join(self, /, fanout_id: str, **options: Any) -> Aggregate:
         """A nested fan-out's final aggregate. Until then the run parks, to rerun from the top."""
         request = AggregateRequest.parse({"fanout_id": fanout_id, **options})
         if not self.backend.dispatched(fanout_id):

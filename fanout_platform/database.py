@@ -16,7 +16,8 @@ from psycopg_pool import PoolTimeout
 from fanout_platform.errors import Unavailable
 
 LOCK = """
-SELECT set_config('idle_in_transaction_session_timeout', '5s', true), count(pg_advisory_xact_lock(key))
+SELECT set_config('idle_in_transaction_session_timeout', '5s', true),
+    count(pg_advisory_xact_lock(key))
 FROM unnest(%s::bigint[]) key
 """
 

@@ -1,4 +1,4 @@
-"""Django settings, from FANOUT_* environment variables. A project's own settings may extend them."""
+"""Django settings, from FANOUT_* environment variables. A project's settings may extend them."""
 
 import os
 from pathlib import Path

@@ -23,7 +23,7 @@ class BaseClient(Methods):
         retry_seconds: float = RETRY_SECONDS,
         transport: Transport | None = None,
     ) -> None:
-        """Talk to a server. A call is repeated for `retry_seconds` while it or its database is away."""
+        """Talk to a server. Calls are repeated for `retry_seconds` during an outage."""
         if transport is None:
             from fanout_platform.client.http import HttpTransport
 

@@ -82,7 +82,7 @@ def _map(capability_name: str, inputs: Iterable[Any], **options: Any) -> Flow[fa
 
 
 def _wait(fanout_id: str, timeout: float | None = None, **options: Any) -> Flow[fanouts.Aggregate]:
-    """The final aggregate, or TimeoutError after `timeout` seconds. It takes aggregate's options."""
+    """The final aggregate, or TimeoutError after `timeout` seconds. Takes aggregate's options."""
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     while True:
         seconds = max(0, min(deadline - time.monotonic(), MAX_WAIT_SECONDS))

@@ -60,7 +60,7 @@ class FencedBackend:
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function that is safe to repeat, in the run's tenant."""
-        return self._outlasting_outages(as_tenant, self.caller, function, *arguments)
+        return cast(T, self._outlasting_outages(as_tenant, self.caller, function, *arguments))
 
     def _outlasting_outages(self, function: Callable[..., T], *arguments: Any) -> T:
         """An outage is no fault of the run, so the run waits it out."""

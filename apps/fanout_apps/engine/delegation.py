@@ -18,7 +18,7 @@ def is_pointer(output: Any) -> bool:
 
 
 def own_fanout(attempt: Attempt, output: dict[str, Any]) -> UUID | None:
-    """The fan-out that an output points to, if this run dispatched it. Otherwise it is just data."""
+    """The fan-out that an output points to, if this run dispatched it. If not, it is just data."""
     fanout_id = str(output[POINTER])
     return (
         ids.parse_uuid("fan", fanout_id) if FencedBackend(attempt).dispatched(fanout_id) else None
@@ -37,9 +37,8 @@ def _resolve(attempt: Attempt, delegated_to: UUID) -> Outcome:
     children = Run.objects.filter(id__range=fanout.run_keys).order_by("id")
     shown = children.filter(status="completed") if fanout.completed else children
     samples = "; ".join(filter(None, shown.values_list("summary", flat=True)[:20]))
-    summary = clip(
-        f"Delegated, {fanout.status}: {fanout.completed} of {fanout.total} succeeded. {samples}".strip()
-    )
+    score = f"{fanout.completed} of {fanout.total} succeeded"
+    summary = clip(f"Delegated, {fanout.status}: {score}. {samples}".strip())
     if fanout.total and not fanout.completed:
         return Setback(attempt.run, attempt.number, Kind.INVALID, summary)
     return Completion(attempt.run, attempt.number, output, summary)

@@ -35,7 +35,7 @@ class Member:
     def is_silent(self) -> bool:
         """User code is blocking its event loop, so it cannot enforce timeouts or cancels."""
         quiet_for = time.monotonic() - self.pulse.beat
-        return self.pulse.stage == Stage.READY and quiet_for > SILENCE_SECONDS
+        return bool(self.pulse.stage == Stage.READY and quiet_for > SILENCE_SECONDS)
 
     @property
     def is_cleared(self) -> bool:
@@ -46,7 +46,7 @@ class Member:
         self.process.kill()
 
     def enforce_for(self) -> None:
-        """Do for a silent process what it cannot. Slow is not dead: only a fenced run retires it."""
+        """Do for a silent process what it cannot. Only a fenced run retires it, not slowness."""
         beat, runs = self.pulse.beat, self._held()
         keys = frozenset(run.id for run in runs)
         earlier_beat, earlier_keys = self._held_in_silence

@@ -14,13 +14,19 @@ from fanout_platform.payloads import MB
 
 BATCH_CHARS = 16 * MB
 
+Writer = Callable[[Any], Awaitable[None]]
+
 
 class Settler:
     def __init__(self, slots: Slots) -> None:
         self.slots, self.link = slots, Link()
 
     async def run(self) -> None:
-        writers = {Completion: self._complete, Parking: self._park, Setback: self._set_back}
+        writers: dict[type, Writer] = {
+            Completion: self._complete,
+            Parking: self._park,
+            Setback: self._set_back,
+        }
         while True:
             await self.slots.has_outcomes.wait()
             self.slots.has_outcomes.clear()
@@ -31,7 +37,7 @@ class Settler:
                     await self._store(write, batch)
                     self.slots.release(each[:2] for each in batch)
 
-    async def _store(self, write: Callable[[Any], Awaitable[None]], batch: list[Any]) -> None:
+    async def _store(self, write: Writer, batch: list[Any]) -> None:
         """Writes are fenced, so one whose reply was lost is simply sent again."""
         while True:
             try:
@@ -44,7 +50,8 @@ class Settler:
                         await self._store(write, [outcome])
                     return None
                 cause = f"The database refused its outcome ({error.sqlstate or 'bad data'})."
-                write, batch = self._set_back, [Setback(*batch[0][:2], Kind.INVALID, cause)]
+                refusal = Setback(batch[0].run, batch[0].attempt, Kind.INVALID, cause)
+                write, batch = self._set_back, [refusal]
 
     async def _complete(self, batch: list[Completion]) -> None:
         keys, attempts, outputs, summaries = map(list, zip(*batch, strict=True))

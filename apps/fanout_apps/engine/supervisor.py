@@ -11,7 +11,7 @@ import time
 import uuid
 from multiprocessing import RawValue, Value, connection
 from queue import SimpleQueue
-from typing import Any, cast
+from typing import Any
 
 from django.conf import settings
 from django_q.brokers import Broker
@@ -71,7 +71,7 @@ class Supervisor(Sentinel):  # type: ignore[misc]
                 member.kill()
 
     def spawn_worker(self, *, isolated: bool = False) -> None:
-        worker, pulse = uuid.uuid4(), cast(Pulse, RawValue(Pulse))
+        worker, pulse = uuid.uuid4(), RawValue(Pulse)
         slots = 1 if isolated else self.concurrency
         arguments = (worker, pulse, os.getpid(), self.sources, slots, isolated)
         tasks: SimpleQueue[dict[str, Any]] = SimpleQueue()

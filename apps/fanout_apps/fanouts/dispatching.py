@@ -23,7 +23,7 @@ from fanout_platform.contracts.fanouts import (
 from fanout_platform.errors import Conflict
 
 KEY_LIFETIME = timedelta(hours=24)
-AS_ROOT = {
+AS_ROOT: dict[str, Any] = {
     "root": None,
     "parent_run": None,
     "dispatch_key": None,

@@ -23,7 +23,7 @@ def fanout_key_of(run_key: int) -> int:
 
 
 def index_of(run_key: int) -> int:
-    return run_key & (2**INDEX_BITS - 1)
+    return run_key & ((1 << INDEX_BITS) - 1)
 
 
 def fanout_id(uuid: UUID) -> str:

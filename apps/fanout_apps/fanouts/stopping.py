@@ -1,4 +1,4 @@
-"""Stopping trees: first a flag that claims and dispatches obey, then the runs, as they come free."""
+"""Stopping trees: first a flag that claims and dispatches obey, then each run as it comes free."""
 
 from contextlib import AbstractContextManager
 

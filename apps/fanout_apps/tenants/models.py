@@ -47,7 +47,7 @@ class Tenant(models.Model):
 
 
 class TenantOwned(models.Model):
-    """`objects` sees the current tenant and raises without one. `all_tenants` says that it crosses."""
+    """`objects` sees the current tenant and raises without one. `all_tenants` sees them all."""
 
     # Hot tables cannot afford a foreign key's check and index on every write.
     tenant = models.ForeignKey(
