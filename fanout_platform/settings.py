@@ -53,6 +53,7 @@ INSTALLED_APPS = [
     "fanout_apps.tenants",
     "fanout_apps.fanouts",
     "fanout_apps.engine",
+    "fanout_apps.telemetry",
     "fanout_apps.api",
 ]
 

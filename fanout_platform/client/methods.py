@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, overload
 
 from fanout_platform.contracts import catalog, control, fanouts, insight, runs
 from fanout_platform.contracts.base import MAX_WAIT_SECONDS, Operation, R, Request
+from fanout_platform.contracts.metrics import METRICS
 from fanout_platform.paging import Flow, every_page
 
 if TYPE_CHECKING:
@@ -111,3 +112,4 @@ class Methods:
     tree = serving(insight.TREE)
     events = serving(insight.EVENTS)
     capabilities = serving(catalog.CAPABILITIES)
+    metrics = serving(METRICS)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fanout_platform.contracts import catalog, control, fanouts, insight, runs
+from fanout_platform.contracts import catalog, control, fanouts, insight, metrics, runs
 from fanout_platform.contracts.base import Operation
 
 OPERATIONS: tuple[Operation[Any], ...] = (
@@ -11,4 +11,5 @@ OPERATIONS: tuple[Operation[Any], ...] = (
     *control.OPERATIONS,
     *insight.OPERATIONS,
     *catalog.OPERATIONS,
+    *metrics.OPERATIONS,
 )

@@ -48,8 +48,11 @@ def database(django_db_setup, django_db_blocker):
     """Real commits, which other processes see. The tables are emptied afterwards."""
     from django.db import connection, transaction
 
+    from fanout_apps.fanouts.reads import backlog
+
     with django_db_blocker.unblock():
         yield connection
+        backlog.flush()
         connection.close()
         connection.pool.check()
         kept = {"django_migrations", "django_content_type", "auth_permission"}

@@ -14,7 +14,7 @@ from fanout_apps.api.exchange import Disconnected, Exchange, Message, Receive, S
 from fanout_apps.api.finishing import aeach_page, in_thread
 from fanout_apps.api.polls import long_polls
 from fanout_apps.api.problems import problem_response
-from fanout_apps.api.views import Unfinished, json_response
+from fanout_apps.api.views import Unfinished, reply_response
 from fanout_apps.fanouts.later import Pages, Watch
 from fanout_platform import payloads
 from fanout_platform.contracts.base import JSON_LINES, TOTAL_HEADER
@@ -70,7 +70,7 @@ def _call_view(exchange: Exchange) -> HttpResponse:
 
 async def _poll(exchange: Exchange, response: Unfinished, watch: Watch[Any]) -> None:
     reply = await long_polls.finish(response.caller, watch)
-    await exchange.respond(json_response(reply.wire(), response.status_code))
+    await exchange.respond(reply_response(response.operation, response.asked, reply))
 
 
 async def _stream(exchange: Exchange, response: Unfinished, first: Pages[Any]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import cast
 
 from fanout_apps.api.finishing import aeach_page, afinish, each_page, finish, in_thread, off_loop
+from fanout_apps.api.sending import count
 from fanout_apps.fanouts.invoking import invoke
 from fanout_apps.tenants.callers import Caller, operator_of
 from fanout_platform.contracts.base import Operation, R, Request
@@ -20,9 +21,9 @@ class LocalTransport:
         self.caller = off_loop(_operator, tenant)
 
     def call(self, operation: Operation[R], request: Request) -> R:
-        return off_loop(
-            lambda: cast(R, finish(self.caller, invoke(self.caller, operation, request)))
-        )
+        reply = off_loop(lambda: finish(self.caller, invoke(self.caller, operation, request)))
+        count(operation, request, reply)
+        return cast(R, reply)
 
     def stream(self, operation: Operation[R], request: Request) -> Iterator[R]:
         for page in each_page(self.caller, off_loop(invoke, self.caller, operation, request)):
@@ -30,7 +31,9 @@ class LocalTransport:
 
     async def acall(self, operation: Operation[R], request: Request) -> R:
         answer = await in_thread(invoke, self.caller, operation, request)
-        return cast(R, await afinish(self.caller, answer))
+        reply = await afinish(self.caller, answer)
+        count(operation, request, reply)
+        return cast(R, reply)
 
     async def astream(self, operation: Operation[R], request: Request) -> AsyncIterator[R]:
         first = await in_thread(invoke, self.caller, operation, request)

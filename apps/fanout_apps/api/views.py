@@ -11,11 +11,12 @@ from rest_framework.views import APIView
 
 from fanout_apps.api.credentials import KeyAuthentication
 from fanout_apps.api.problems import problem_response
+from fanout_apps.api.sending import serialize
 from fanout_apps.fanouts.invoking import invoke
 from fanout_apps.fanouts.later import Pages, Watch
 from fanout_apps.tenants.callers import Caller
 from fanout_platform import payloads
-from fanout_platform.contracts.base import Operation, Request
+from fanout_platform.contracts.base import Operation, Reply, Request
 from fanout_platform.database import borrowed_connection
 from fanout_platform.errors import FanoutError
 from fanout_platform.summaries import clip
@@ -24,9 +25,19 @@ from fanout_platform.summaries import clip
 class Unfinished(HttpResponse):
     """A long poll or a stream, which the gateway finishes outside the view's thread."""
 
-    def __init__(self, caller: Caller, answer: Watch[Any] | Pages[Any], status: int) -> None:
-        super().__init__(status=status)
-        self.caller, self.answer = caller, answer
+    def __init__(
+        self,
+        caller: Caller,
+        operation: Operation[Any],
+        asked: Request,
+        answer: Watch[Any] | Pages[Any],
+    ) -> None:
+        super().__init__(status=operation.status)
+        self.caller, self.operation, self.asked, self.answer = caller, operation, asked, answer
+
+
+def reply_response(operation: Operation[Any], asked: Request, reply: Reply) -> HttpResponse:
+    return HttpResponse(serialize(operation, asked, reply), "application/json", operation.status)
 
 
 def json_response(value: Any, status: int = 200) -> HttpResponse:
@@ -63,10 +74,11 @@ class OperationView(JsonView):
         operation = self.operations[str(request.method)]
         with borrowed_connection():  # one for the key and the operation
             caller: Any = request.auth
-            answer = invoke(caller, operation, _parse(operation, request, in_path))
+            asked = _parse(operation, request, in_path)
+            answer = invoke(caller, operation, asked)
         if isinstance(answer, Watch | Pages):
-            return Unfinished(caller, answer, operation.status)
-        return json_response(answer.wire(), operation.status)
+            return Unfinished(caller, operation, asked, answer)
+        return reply_response(operation, asked, answer)
 
     post = get
 

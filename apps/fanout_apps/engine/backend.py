@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from fanout_apps.engine.attempt import Attempt
-from fanout_apps.fanouts import attempts, ids
+from fanout_apps.fanouts import attempts, ids, reads
 from fanout_apps.fanouts.invoking import as_tenant, invoke
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.context import Context
 from fanout_platform.contracts.base import Operation, R, Request, Role
 from fanout_platform.contracts.fanouts import DispatchRequest
+from fanout_platform.contracts.runs import SIBLINGS
 from fanout_platform.errors import Unavailable
 
 T = TypeVar("T")
@@ -37,7 +38,10 @@ class FencedBackend:
         return self.attempt.cancelled
 
     def read(self, operation: Operation[R], request: Request) -> R:
-        return cast(R, self._outlasting_outages(invoke, self.caller, operation, request))
+        reply = self._outlasting_outages(invoke, self.caller, operation, request)
+        if operation is SIBLINGS:
+            reads.record(operation, request, reply, size=None)
+        return cast(R, reply)
 
     def progress(self, summary: str) -> None:
         self.call(attempts.set_progress, self.key, summary)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fanout_apps.fanouts import ids
+from fanout_apps.fanouts import ids, reads
 from fanout_apps.fanouts.lookups import cursor_number, find_fanout
 from fanout_apps.fanouts.models import Event, Fanout
 from fanout_apps.tenants.callers import Caller
@@ -38,9 +38,9 @@ def recording_refusals(fanout_key: int | None = None, run_key: int | None = None
 def events(caller: Caller, request: insight.PagedRequest) -> insight.Events:
     subtree = find_fanout(request.fanout_id).subtree()
     start = cursor_number(request.cursor)
-    log = Event.objects.filter(fanout__in=subtree).order_by("id")
+    log = Event.objects.filter(fanout__in=subtree).exclude(kind__in=reads.KINDS.values())
     rows = list(
-        log.values(
+        log.order_by("id").values(
             "kind", "at", "fanout__uuid", "run_id", "run__secret", "traceback", *SHOWN_IF_SET
         )[start : start + request.limit + 1]
     )

@@ -20,7 +20,7 @@ WITH ended AS (
 -- Ends attempts that gave no result. Each run fails, backs off or goes straight back in the queue,
 -- by the kind of setback and what is left of its allowance for that kind.
 WITH given AS (
-    SELECT s.*, r.lease_expires_at, r.losses, r.failures, r.claimed_by, r.capability_id,
+    SELECT s.*, r.started_at, r.lease_expires_at, r.losses, r.failures, r.claimed_by, r.capability_id,
         s.kind IN ('expired', 'lost', 'crashed', 'drained') AS interrupted,
         s.kind IN ('expired', 'lost') AS charged,
         r.deferrals >= %(max_deferrals)s AS deferred_enough
@@ -65,6 +65,7 @@ WITH given AS (
     SELECT r.tenant_id, r.fanout_id, r.id, event, j.attempt,
         (SELECT name FROM fanout_worker WHERE id = j.claimed_by), left(j.cause, 280), j.traceback,
         jsonb_strip_nulls(jsonb_build_object('setback', j.kind, 'next', r.status,
+            'startedAt', j.started_at,
             'leaseExpiredAt', CASE WHEN j.kind = 'expired' THEN j.lease_expires_at END))
     FROM changed r JOIN judged j USING (id), unnest(ARRAY[
         CASE WHEN j.kind = 'expired' THEN 'agent.lease.expired'

@@ -1,0 +1,108 @@
+"""Measuring a window of work."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from django.conf import settings
+
+from fanout_apps.fanouts import outbox, reads
+from fanout_apps.telemetry.figures import figure
+from fanout_apps.telemetry.windows import BYTES_PER_TOKEN, Window
+from fanout_apps.tenants.callers import Caller
+from fanout_platform.contracts.metrics import Figure, Metrics, MetricsRequest
+
+MOST_CHECKED_RUNS = 20_000
+LEAST_EXPECTED_SECONDS = 15
+SECONDS_BETWEEN_ROUNDS = 0.1
+
+
+def metrics(caller: Caller, request: MetricsRequest) -> Metrics:
+    reads.backlog.flush()
+    return measure(Window([caller.tenant_id], request.window_seconds))
+
+
+def measure(window: Window) -> Metrics:
+    parts = (_coordinators, _recovery, _shapes, _load, _lag)
+    figures = [each for part in parts for each in part(window)]
+    return Metrics(
+        window_seconds=round(window.seconds),
+        healthy=all(each.healthy is not False for each in figures),
+        figures=figures,
+    )
+
+
+def _coordinators(window: Window) -> Iterator[Figure]:
+    traffic, turns = window.row("traffic"), window.row("turns_after_aggregate")
+    yield figure("collected_fanouts", traffic.collected)
+    for unit, size in ("bytes", 1), ("tokens", BYTES_PER_TOKEN):
+        yield figure(f"coordinator_{unit}", _ratio(traffic.bytes, traffic.collected * size))
+        yield figure(f"relay_{unit}", _ratio(traffic.relay, traffic.collected * size))
+    yield figure("saved_ratio", 1 - traffic.bytes / traffic.relay if traffic.relay else None)
+    yield figure("turn_after_aggregate_tokens", turns.tokens)
+    yield figure("turn_after_aggregate_seconds", turns.seconds)
+    yield figure("aggregate_calls", traffic.median_calls)
+    yield figure("fan_back_ratio", _ratio(traffic.fetched, traffic.children))
+    yield figure("sibling_reads", traffic.sibling_reads)
+
+
+def _recovery(window: Window) -> Iterator[Figure]:
+    events, restarts = window.row("event_counts"), window.row("restarts")
+    unexplained = window.row("unexplained_starts", most=MOST_CHECKED_RUNS)
+    overdue = window.row(
+        "overdue",
+        least=LEAST_EXPECTED_SECONDS,
+        overhead=SECONDS_BETWEEN_ROUNDS,
+        lease=settings.FANOUT_LEASE_SECONDS,
+    )
+    yield figure("expired_leases", events.expired)
+    yield figure("reclaimed_runs", restarts.reclaimed)
+    yield figure("restart_median_seconds", restarts.median)
+    yield figure("restart_longest_seconds", restarts.longest)
+    yield figure("overdue_fanouts", overdue.fanouts)
+    yield figure("unexplained_starts", unexplained.starts)
+    yield figure("checked_runs", unexplained.checked)
+    yield figure("operator_actions", events.actions)
+
+
+def _shapes(window: Window) -> Iterator[Figure]:
+    depths, refusals = window.rows("shapes"), window.rows("refusals")
+    for row in depths:
+        yield figure("fanouts", row.fanouts, depth=str(row.depth))
+    for roots in (row for row in depths if row.depth == 1):
+        for percentile, runs in zip((50, 95, 100), [*roots.percentiles, roots.most], strict=True):
+            yield figure("descendants", runs, percentile=str(percentile))
+    yield figure("refusals", sum(row.refusals for row in refusals))
+    for row in refusals:
+        yield figure("refusals_by_code", row.refusals, code=row.code)
+
+
+def _load(window: Window) -> Iterator[Figure]:
+    queue = window.row("queue")
+    work = window.rows("work_by_step", step=window.seconds, last=0)
+    spend = window.rows("spend_by_step", step=window.seconds, last=0)
+    completed, failed = sum(row.completed for row in work), sum(row.failed for row in work)
+    yield figure("queue_depth", queue.pending)
+    yield figure("queue_age_seconds", queue.age)
+    yield figure("running_runs", queue.running)
+    yield figure("waiting_runs", queue.waiting)
+    yield figure("completed_runs", round(completed))
+    yield figure("failed_runs", round(failed))
+    yield figure("runs_per_second", (completed + failed) / window.seconds)
+    yield figure("spend_usd", sum(row.cost_usd for row in spend))
+    yield figure("model_tokens", sum(row.input_tokens for row in spend), direction="input")
+    yield figure("model_tokens", sum(row.output_tokens for row in spend), direction="output")
+
+
+def _lag(window: Window) -> Iterator[Figure]:
+    lags: dict[str, list[outbox.Lag]] = defaultdict(list, recall=[], graph=[], webhook=[])
+    for tenant_id in window.tenant_ids:
+        for consumer, lag in outbox.lag(tenant_id).items():
+            lags[consumer.partition(":")[0]].append(lag)
+    for consumer, behind in lags.items():
+        oldest = max((lag.oldest_seconds for lag in behind), default=0)
+        yield figure("outbox_backlog", sum(lag.waiting for lag in behind), consumer=consumer)
+        yield figure("outbox_lag_seconds", oldest, consumer=consumer)
+
+
+def _ratio(part: float, whole: float | None) -> float | None:
+    return part / whole if whole else None

@@ -1,0 +1,43 @@
+-- name: window_start
+SELECT now() - make_interval(secs => %(seconds)s) AS since
+
+-- name: work_by_step
+-- Times are counted in steps from `since`. A fan-out's ended runs are spread evenly from its first
+-- start to its end, which spares a visit to each run.
+SELECT step, sum(completed * share) AS completed, sum(failed * share) AS failed,
+    max(greatest(least(began, step + 1) - created, 0)) FILTER (WHERE began >= step) * %(step)s::float8
+        AS queue_seconds
+FROM (
+    SELECT completed, failed, date_part('epoch', created_at - %(since)s) / %(step)s::float8 AS created,
+        date_part('epoch', coalesce(started_at, ended_at, now()) - %(since)s) / %(step)s::float8 AS began,
+        date_part('epoch', coalesce(ended_at, now()) - %(since)s) / %(step)s::float8 AS ended
+    FROM (
+        -- include: active_fanouts
+    ) f OFFSET 0
+) f, generate_series(
+    least(greatest(floor(created), 0), %(last)s)::int, least(floor(ended), %(last)s)::int
+) step, LATERAL (
+    SELECT CASE WHEN step = %(last)s THEN 'infinity'::float8 ELSE step + 1 END AS step_end
+) bound, LATERAL (
+    SELECT CASE WHEN ended <= began THEN (ended < step_end)::int
+        ELSE greatest(least(ended, step_end) - greatest(began, step), 0) / (ended - began) END AS share
+) part
+GROUP BY 1
+
+-- name: step_of
+least(floor(date_part('epoch', at - %(since)s) / %(step)s::float8), %(last)s)::int AS step
+
+-- name: spend_by_step
+SELECT sum(cost_usd)::float8 AS cost_usd, sum(input_tokens)::bigint AS input_tokens,
+    sum(output_tokens)::bigint AS output_tokens,
+-- include: step_of
+FROM fanout_spend WHERE
+-- include: recent
+GROUP BY step
+
+-- name: savings_by_step
+SELECT sum(bytes)::bigint AS coordinator_bytes, sum(relay)::bigint AS relay_bytes,
+-- include: step_of
+FROM (
+    -- include: traffic_by_fanout
+) traffic WHERE relay IS NOT NULL GROUP BY step
