@@ -26,6 +26,7 @@ PAGE_SIZE, LARGEST_PAGE = 100, 5000
 WIDEST = 100_000
 
 PageSize = Annotated[int, Field(ge=1, le=LARGEST_PAGE, description="Most items on a page.")]
+MaxBytes = Annotated[Count, Field(description="Shorten the page to about this size.")]
 TimeoutSeconds = Annotated[
     float, Field(gt=0, le=10**8, description="Cancel what is unfinished after this long.")
 ]
@@ -67,6 +68,7 @@ Tasks = Annotated[list[Task], Field(fail_fast=True), BeforeValidator(_within_any
 
 class DispatchRequest(DispatchOptions):
     tasks: Tasks
+    max_bytes: MaxBytes | None = None
 
 
 class FanoutRequest(Request):
@@ -85,7 +87,7 @@ class AggregateRequest(StatusRequest):
     status: RunStatus | None = Field(None, description="Only children with this status.")
     cursor: Cursor | None = None
     limit: PageSize = PAGE_SIZE
-    max_bytes: Count | None = Field(None, description="Shorten the page to about this size.")
+    max_bytes: MaxBytes | None = None
 
 
 class ListRequest(Request):

@@ -18,8 +18,12 @@ TRACEPARENT = re.compile(
 def caller_of(request: HttpRequest) -> Caller:
     scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
     caller = authenticate(secret.strip() if scheme.lower() == "bearer" else "")
-    # The standard says to ignore a malformed header, so that tracing never fails a request.
-    trace = TRACEPARENT.fullmatch(request.META.get("HTTP_TRACEPARENT", ""))
+    return traced(caller, request.META.get("HTTP_TRACEPARENT", ""))
+
+
+def traced(caller: Caller, traceparent: str) -> Caller:
+    """The standard says to ignore a malformed value, so that tracing never fails a request."""
+    trace = TRACEPARENT.fullmatch(traceparent)
     return replace(caller, traceparent=f"00{trace[1]}") if trace else caller
 
 

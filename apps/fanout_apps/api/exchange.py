@@ -61,6 +61,16 @@ class Exchange:
         if working.done():
             working.result()
 
+    async def hand_over(self, app: Callable[[Message, Receive, Send], Awaitable[None]]) -> None:
+        """Let another ASGI application answer, with the body that has been read."""
+        unread: list[Message] = [{"type": "http.request", "body": self.body.getvalue()}]
+
+        async def receive() -> Message:
+            return unread.pop() if unread else await self.receive()
+
+        self.started = True
+        await app(self.scope, receive, self.send)
+
     async def respond(self, response: HttpResponse) -> None:
         content = response.content
         await self.start(

@@ -1,6 +1,7 @@
 """The ASGI application. The API bypasses Django's handler, which would give every request,
 each long poll included, a thread of its own."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import quote
@@ -8,6 +9,7 @@ from urllib.parse import quote
 from django.core.asgi import get_asgi_application
 from django.http import HttpResponse
 from django.urls import Resolver404, get_resolver
+from django.utils.module_loading import import_string
 
 from fanout_apps.api import urls
 from fanout_apps.api.exchange import Disconnected, Exchange, Message, Receive, Send
@@ -23,6 +25,7 @@ from fanout_platform.summaries import clip
 
 _django: Any = get_asgi_application()
 _resolver = get_resolver(urls.__name__)
+_mcp_endpoint: Any = None
 
 
 async def application(scope: Message, receive: Receive, send: Send) -> None:
@@ -44,7 +47,17 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
 
 
 def _server_for(path: str) -> Callable[[Exchange], Awaitable[None]] | None:
-    return _rest if path.startswith("/v1/") or path in ("/v1", "/healthz", "/readyz") else None
+    if path.startswith("/v1/") or path in ("/v1", "/healthz", "/readyz"):
+        return _rest
+    return _mcp if path in ("/mcp", "/mcp/") else None
+
+
+async def _mcp(exchange: Exchange) -> None:
+    global _mcp_endpoint
+    caller = await exchange.caller()
+    if _mcp_endpoint is None:  # the SDK takes a second to load, and many servers never use it
+        _mcp_endpoint = await asyncio.to_thread(import_string, "fanout_apps.api.mcp.http.serve")
+    await _mcp_endpoint(exchange, caller)
 
 
 async def _rest(exchange: Exchange) -> None:

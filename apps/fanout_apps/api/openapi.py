@@ -12,6 +12,7 @@ from pydantic.json_schema import models_json_schema
 from fanout_apps.api.problems import PROBLEM_JSON
 from fanout_platform.contracts import OPERATIONS
 from fanout_platform.contracts.base import JSON_LINES, Operation
+from fanout_platform.contracts.schemas import not_null
 
 REFUSALS = {
     "400": "The request is wrong, or past a limit.",
@@ -79,16 +80,6 @@ def _inputs(operation: Operation[Any], request: dict[str, Any]) -> dict[str, Any
         return {"parameters": parameters}
     body = {"application/json": {"schema": request | {"properties": fields, "required": required}}}
     return {"parameters": parameters, "requestBody": {"required": bool(required), "content": body}}
-
-
-def not_null(field: dict[str, Any]) -> dict[str, Any]:
-    """The schema of an optional field, for callers who leave it out rather than send null."""
-    field = {key: value for key, value in field.items() if (key, value) != ("default", None)}
-    choices = [each for each in field.get("anyOf", ()) if each != {"type": "null"}]
-    if len(choices) == 1:
-        del field["anyOf"]
-        return {**choices[0], **field}
-    return field
 
 
 def _responses(operation: Operation[Any], references: dict[Any, Any]) -> dict[str, Any]:

@@ -41,7 +41,9 @@ def dispatch(caller: Caller, request: DispatchRequest) -> Aggregate | Watch[Aggr
     fanout_id, created = create_once(caller, batch, request)
     if created and batch and not request.wait_seconds:
         return aggregates.just_dispatched(fanout_id, len(batch))
-    read = AggregateRequest(fanout_id=fanout_id, wait_seconds=request.wait_seconds)
+    read = AggregateRequest(
+        fanout_id=fanout_id, wait_seconds=request.wait_seconds, max_bytes=request.max_bytes
+    )
     return aggregates.aggregate(caller, read)
 
 

@@ -1,0 +1,63 @@
+"""MCP at /mcp. It keeps no sessions, so any web process can answer any request."""
+
+import asyncio
+from functools import cache, partial
+from typing import Any
+
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+from fanout_apps.api.credentials import traced
+from fanout_apps.api.exchange import Exchange
+from fanout_apps.api.finishing import in_thread
+from fanout_apps.api.mcp.progress import Call
+from fanout_apps.api.mcp.server import Context, build_server
+from fanout_apps.api.polls import long_polls
+from fanout_apps.api.problems import public_error
+from fanout_apps.fanouts.invoking import invoke
+from fanout_apps.fanouts.later import Watch
+from fanout_apps.tenants.callers import Caller
+from fanout_platform import payloads
+from fanout_platform.contracts.base import Operation, Request
+
+
+class Endpoint:
+    """The SDK's manager, which runs from the first request until the event loop ends."""
+
+    def __init__(self) -> None:
+        # It need not check Host or Origin: a page that rebinds DNS still has no key.
+        self.manager = StreamableHTTPSessionManager(
+            build_server(_call_for),
+            stateless=True,
+            max_request_body_size=payloads.MAX_REQUEST_BYTES,
+        )
+        self.ready = asyncio.Event()
+        self.running = asyncio.create_task(self._run())
+
+    async def _run(self) -> None:
+        async with self.manager.run():
+            self.ready.set()
+            await asyncio.Future()
+
+
+_endpoint = cache(Endpoint)
+
+
+async def serve(exchange: Exchange, caller: Caller) -> None:
+    endpoint = _endpoint()
+    await endpoint.ready.wait()
+    exchange.scope["caller"] = caller
+    await exchange.hand_over(endpoint.manager.handle_request)
+
+
+def _call_for(context: Context) -> Call:
+    request: Any = context.request
+    meta: Any = context.meta or {}
+    return partial(_call, traced(request.scope["caller"], str(meta.get("traceparent"))))
+
+
+async def _call(caller: Caller, operation: Operation[Any], request: Request) -> Any:
+    try:
+        answer = await in_thread(invoke, caller, operation, request)
+        return await long_polls.finish(caller, answer) if isinstance(answer, Watch) else answer
+    except Exception as error:
+        raise public_error(error) from None

@@ -1,0 +1,63 @@
+"""The tools on the official SDK, over any way of calling an operation."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+
+from fanout_apps.api.mcp.progress import Call, call_with_progress
+from fanout_apps.api.mcp.tools import TOOLS, definition, request_from
+from fanout_platform import payloads
+from fanout_platform.errors import FanoutError, NotFound
+from fanout_platform.summaries import clip
+
+INSTRUCTIONS = (
+    "Fanout runs many tasks in parallel, durably, and keeps their outputs out of your context. "
+    "See agent_capability_list for what can run. Dispatch with waitSeconds, work from the "
+    "summaries, and fetch a child only when its summary is not enough."
+)
+
+Context = ServerRequestContext[Any, Any]
+
+
+def build_server(call_for: Callable[[Context], Call]) -> Server[Any]:
+    async def call_tool(
+        context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        try:
+            reply = await _answer(context, call_for(context), params)
+        except FanoutError as error:
+            return _result(str(error).encode(errors="backslashreplace").decode(), is_error=True)
+        return _result(payloads.dumps(reply.wire()), is_error=False)
+
+    return Server(
+        "fanout",
+        version=version("fanout-platform"),
+        instructions=INSTRUCTIONS,
+        on_list_tools=_list_tools,
+        on_call_tool=call_tool,
+        # No argument travels in a header, so the SDK need not list the tools on every call.
+        get_tool_input_schema=lambda name: None,
+    )
+
+
+async def _list_tools(context: Context, params: object) -> types.ListToolsResult:
+    return types.ListToolsResult(tools=[types.Tool(**definition(name)) for name in TOOLS])
+
+
+async def _answer(context: Context, call: Call, params: types.CallToolRequestParams) -> Any:
+    if not (operation := TOOLS.get(params.name)):
+        detail = f"There is no tool {clip(params.name, 80)!r}. The tools are {', '.join(TOOLS)}."
+        raise NotFound("unknown_tool", detail)
+    request = request_from(operation, params.arguments or {})
+    if getattr(request, "wait_seconds", 0) and "progress_token" in (context.meta or {}):
+        return await call_with_progress(call, operation, request, context.session.report_progress)
+    return await call(operation, request)
+
+
+def _result(text: str, *, is_error: bool) -> types.CallToolResult:
+    """Text alone: a host would show the model a structured copy as well."""
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
