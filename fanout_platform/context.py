@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from fanout_platform import payloads
 from fanout_platform.contracts.base import Operation, R, Request
+from fanout_platform.contracts.executions import PREVIOUS
 from fanout_platform.contracts.fanouts import (
     AGGREGATE,
     Aggregate,
@@ -131,6 +132,12 @@ class Context:
             raise Parked(fanout_id)
         return aggregate
 
+    def previous(self, **options: Any) -> Aggregate:
+        """In an execution, the aggregate of the stage before. It takes aggregate's options."""
+        stage = self._read(PREVIOUS, run_id=self.run_id)
+        return self._read(AGGREGATE, fanout_id=stage.fanout_id, **options)
+
+    aprevious = _async_twin(previous)
     asiblings = _async_twin(siblings)
     aresult = _async_twin(result)
     aprogress = _async_twin(progress)

@@ -88,3 +88,10 @@ def not_found(noun: str, public_id: str) -> NotFound:
         "not_found",
         f"There is no {noun} {public_id[:80]!r} in this tenant. Check the id and the key.",
     )
+
+
+def no_previous_stage() -> FanoutError:
+    return FanoutError(
+        "no_previous_stage",
+        "previous() is for runs in the second or a later stage of an execution.",
+    )

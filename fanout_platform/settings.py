@@ -9,7 +9,7 @@ from fanout_platform.local.postgres import EmbeddedPostgres
 
 FANOUT_LEASE_SECONDS = number("FANOUT_LEASE_SECONDS", 10, least=1)
 FANOUT_DRAIN_SECONDS = number("FANOUT_DRAIN_SECONDS", 30, least=0)
-FANOUT_BUILTIN_CAPABILITIES: list[str] = []
+FANOUT_BUILTIN_CAPABILITIES = ["fanout_apps.executions.stages"]
 
 _url = os.environ.get("FANOUT_DATABASE_URL")
 FANOUT_EMBEDDED_DATABASE = None if _url else EmbeddedPostgres(home())
@@ -54,6 +54,7 @@ INSTALLED_APPS = [
     "fanout_apps.fanouts",
     "fanout_apps.engine",
     "fanout_apps.telemetry",
+    "fanout_apps.executions",
     "fanout_apps.api",
 ]
 

@@ -19,8 +19,8 @@ class Retry(Exception):
 
 
 class Parked(BaseException):
-    """Unwinds a run that waits for a nested fan-out. `except Exception` does not catch it."""
+    """Unwinds a run that waits for a fan-out or an approval. `except Exception` lets it pass."""
 
-    def __init__(self, fanout_id: str) -> None:
-        super().__init__(fanout_id)
-        self.fanout_id = fanout_id
+    def __init__(self, awaited: str) -> None:
+        super().__init__(awaited)
+        self.awaited = awaited

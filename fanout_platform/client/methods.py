@@ -5,15 +5,26 @@ import math
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, Any, Generic, overload
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, overload
 
-from fanout_platform.contracts import catalog, control, fanouts, insight, runs
+from fanout_platform.contracts import (
+    approvals,
+    catalog,
+    control,
+    executions,
+    fanouts,
+    insight,
+    runs,
+)
 from fanout_platform.contracts.base import MAX_WAIT_SECONDS, Operation, R, Request
 from fanout_platform.contracts.metrics import METRICS
 from fanout_platform.paging import Flow, every_page
 
 if TYPE_CHECKING:
     from fanout_platform.client.clients import AsyncClient, Client
+
+C = TypeVar("C")
 
 
 def request_for(
@@ -42,9 +53,11 @@ class Method(Generic[R]):
         self.flow = flow
 
     @overload
-    def __get__(self, client: "Client", owner: type) -> Callable[..., R]: ...
+    def __get__(self, client: "Client | Group[Client]", owner: type) -> Callable[..., R]: ...
     @overload
-    def __get__(self, client: "AsyncClient", owner: type) -> Callable[..., Awaitable[R]]: ...
+    def __get__(
+        self, client: "AsyncClient | Group[AsyncClient]", owner: type
+    ) -> Callable[..., Awaitable[R]]: ...
     def __get__(self, client: Any, owner: type) -> Any:
         if client is None:
             return self.flow
@@ -84,18 +97,75 @@ def _map(capability_name: str, inputs: Iterable[Any], **options: Any) -> Flow[fa
 
 def _wait(fanout_id: str, timeout: float | None = None, **options: Any) -> Flow[fanouts.Aggregate]:
     """The final aggregate, or TimeoutError after `timeout` seconds. Takes aggregate's options."""
+    return _waiting(fanouts.AGGREGATE, fanout_id, timeout, options, attrgetter("finished"))
+
+
+def _wait_for_execution(
+    execution_id: str, timeout: float | None = None
+) -> Flow[executions.Execution]:
+    """The execution once it has ended or waits for an approval, or TimeoutError."""
+    return _waiting(executions.GET, execution_id, timeout, {}, attrgetter("at_rest"))
+
+
+def _waiting(
+    operation: Operation[R],
+    public_id: str,
+    timeout: float | None,
+    options: dict[str, Any],
+    ready: Callable[[R], bool],
+) -> Flow[R]:
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     while True:
         seconds = max(0, min(deadline - time.monotonic(), MAX_WAIT_SECONDS))
-        request = request_for(fanouts.AGGREGATE, (fanout_id,), options | {"wait_seconds": seconds})
-        aggregate = yield from every_page(fanouts.AGGREGATE, request)
-        if aggregate.finished:
-            return aggregate
+        request = request_for(operation, (public_id,), options | {"wait_seconds": seconds})
+        reply: Any = yield from every_page(operation, request)
+        if ready(reply):
+            return cast(R, reply)
         if time.monotonic() >= deadline:
-            raise TimeoutError(f"{fanout_id} is still {aggregate.status} after {timeout:g} s")
+            raise TimeoutError(f"{public_id} is still {reply.status} after {timeout:g} s")
+
+
+def _deciding(decision: str) -> Method[approvals.Approval]:
+    def flow(approval_id: str, **options: Any) -> Flow[approvals.Approval]:
+        """Decide an approval. It takes a `note`, and the `hash` of the proposal that you read."""
+        request = request_for(approvals.DECIDE, (approval_id, decision), options)
+        return every_page(approvals.DECIDE, request)
+
+    return Method(flow)
+
+
+class Group(Generic[C]):
+    """The methods of a two-word command: `executions start` is `client.executions.start`."""
+
+    def __init__(self, client: Any) -> None:
+        self.run = client.run
+
+
+class Executions(Group[C]):
+    start = serving(executions.START)
+    get = serving(executions.GET)
+    wait = Method(_wait_for_execution)
+    cancel = serving(executions.CANCEL)
+    retry = serving(executions.RETRY)
+    list = serving(executions.LIST)
+
+
+class Approvals(Group[C]):
+    list = serving(approvals.LIST)
+    decide = serving(approvals.DECIDE)
 
 
 class Methods:
+    @property
+    def executions(self) -> Executions[Self]:
+        return Executions(self)
+
+    @property
+    def approvals(self) -> Approvals[Self]:
+        return Approvals(self)
+
+    approve = _deciding("approve")
+    reject = _deciding("reject")
     dispatch = serving(fanouts.DISPATCH)
     map = Method(_map)
     wait = Method(_wait)

@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from fanout_platform.contracts import catalog, control, fanouts, insight, metrics, runs
+from fanout_platform.contracts import (
+    approvals,
+    catalog,
+    control,
+    executions,
+    fanouts,
+    insight,
+    metrics,
+    runs,
+)
 from fanout_platform.contracts.base import Operation
 
 OPERATIONS: tuple[Operation[Any], ...] = (
@@ -12,4 +21,6 @@ OPERATIONS: tuple[Operation[Any], ...] = (
     *insight.OPERATIONS,
     *catalog.OPERATIONS,
     *metrics.OPERATIONS,
+    *executions.OPERATIONS,
+    *approvals.OPERATIONS,
 )

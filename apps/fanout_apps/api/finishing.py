@@ -45,7 +45,7 @@ def finish(caller: Caller, answer: Any) -> Any:
         while True:
             ended.clear()
             reply = as_tenant(caller, answer.read)
-            if reply.finished or time.monotonic() >= deadline:
+            if answer.ready(reply) or time.monotonic() >= deadline:
                 return reply
             ended.wait(deadline - time.monotonic())
 
@@ -65,7 +65,7 @@ async def afinish(caller: Caller, answer: Any) -> Any:
         while True:
             ended.clear()
             reply = await in_thread(as_tenant, caller, answer.read)
-            if reply.finished or loop.time() >= deadline:
+            if answer.ready(reply) or loop.time() >= deadline:
                 return reply
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):

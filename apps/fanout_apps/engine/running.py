@@ -56,8 +56,8 @@ def _conclude(attempt: Attempt, output: Any) -> Outcome:
 
 def _raised(attempt: Attempt, error: BaseException) -> Outcome:
     error = _signal_in(error)
-    if isinstance(error, Parked) and (fanout := ids.parse_uuid("fan", error.fanout_id)):
-        return Parking(attempt.run, attempt.number, fanout)
+    if isinstance(error, Parked) and (awaited := ids.parse_uuid("(?:fan|apr)", error.awaited)):
+        return Parking(attempt.run, attempt.number, awaited)
     if isinstance(error, Retry):
         return Setback(
             attempt.run, attempt.number, Kind.DEFERRED, str(error), error.after, hold=error.hold

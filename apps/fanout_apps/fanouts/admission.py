@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from fanout_apps.fanouts.catalog import is_allowed, offered_to
+from fanout_apps.fanouts.catalog import INTERNAL, is_allowed, offered_to
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.accounts import DESCENDANTS_PER_WIDTH
 from fanout_platform import payloads
@@ -22,18 +22,21 @@ class Batch:
     capability_ids: list[int]
     labels: list[str | None]
     inputs: str  # compact JSON, one to a line
+    gated: bool = False  # some of them need an approval
 
     def __len__(self) -> int:
         return len(self.labels)
 
 
-def admit(tenant_id: int, tasks: list[Task]) -> Batch:
+def admit(tenant_id: int, tasks: list[Task], *, internal: bool = False) -> Batch:
     rows = SQL.run("admission", tenant=tenant_id, names=list({t.capability_name for t in tasks}))
     if not rows:
         raise NotFound("unknown_tenant", "This tenant has been deleted.")
     limits = rows[0]
     _check_width(limits, len(tasks))
     catalog = {row.name: row for row in rows if row.name and is_allowed(row.name, limits.allowed)}
+    if internal:
+        catalog |= {row.name: row for row in rows if row.name and row.name.startswith(INTERNAL)}
     capability_ids, inputs, size = [], [], 0
     for index, task in enumerate(tasks):
         if not (entry := catalog.get(task.capability_name)):
@@ -44,7 +47,8 @@ def admit(tenant_id: int, tasks: list[Task]) -> Batch:
         check_input(entry.input_schema, text, index, entry.name)
         capability_ids.append(entry.id)
         inputs.append(text)
-    return Batch(limits, capability_ids, [task.label for task in tasks], "\n".join(inputs))
+    gated = any(entry.requires_approval for entry in catalog.values())
+    return Batch(limits, capability_ids, [task.label for task in tasks], "\n".join(inputs), gated)
 
 
 def _check_width(limits: Any, width: int) -> None:

@@ -61,14 +61,16 @@ def dispatched(key: AttemptKey, fanout_id: str) -> bool:
     return uuid is not None and Fanout.objects.filter(uuid=uuid, parent_run_id=key.run).exists()
 
 
-def dispatch_nested(caller: Caller, key: AttemptKey, request: DispatchRequest, name: str) -> str:
+def dispatch_nested(
+    caller: Caller, key: AttemptKey, request: DispatchRequest, name: str, *, internal: bool = False
+) -> str:
     """The id of this run's fan-out called `name`, which is made unless an earlier try made it."""
     earlier = Fanout.objects.filter(parent_run_id=key.run, dispatch_key=name)
     if found := earlier.first():
         return found.public_id
     parent = Fanout.objects.get(id=ids.fanout_key_of(key.run))
     with recording_refusals(parent.id, key.run):
-        batch = admit(caller.tenant_id, request.tasks)
+        batch = admit(caller.tenant_id, request.tasks, internal=internal)
         check_depth(batch.limits, parent.depth + 1)
         with tree_lock(parent.root_id), fenced(key):
             if found := earlier.first():

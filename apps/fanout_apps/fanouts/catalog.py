@@ -14,6 +14,8 @@ from fanout_platform.contracts.catalog import CapabilitiesRequest, Catalog, Cata
 from fanout_platform.database import Lock, locked, query
 from fanout_platform.summaries import clip
 
+# Executions' drivers and their private steps. Callers can neither see nor dispatch them.
+INTERNAL = "agent.execution."
 LONGEST_DESCRIPTION = 4000
 OPTIONS = (
     "timeout",
@@ -65,6 +67,10 @@ def _share_limits(throttle: Throttle) -> None:
 
 
 def is_allowed(name: str, globs: list[str]) -> bool:
+    return not name.startswith(INTERNAL) and matches(name, globs)
+
+
+def matches(name: str, globs: list[str]) -> bool:
     return not globs or any(fnmatchcase(name, glob) for glob in globs)
 
 

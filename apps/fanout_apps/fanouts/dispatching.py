@@ -1,6 +1,7 @@
 """Creating fan-outs: all of their runs or none, and once however often it is asked."""
 
 import hashlib
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any
 
@@ -20,6 +21,7 @@ from fanout_platform.contracts.fanouts import (
     DispatchOptions,
     DispatchRequest,
 )
+from fanout_platform.database import locked
 from fanout_platform.errors import Conflict
 
 KEY_LIFETIME = timedelta(hours=24)
@@ -60,7 +62,7 @@ def create_once(
                 raise Conflict(
                     "idempotency_conflict",
                     f"The idempotencyKey {options.idempotency_key!r} was used for "
-                    f"{earlier.public_id}, with another body. Use a new key for new work.",
+                    f"{earlier.callers_id}, with another body. Use a new key for new work.",
                 )
             return earlier.public_id, False
     return created, True
@@ -68,8 +70,25 @@ def create_once(
 
 def insert(caller: Caller, batch: Batch, options: DispatchOptions, **placement: Any) -> str | None:
     """Write a fan-out and its runs, as a root unless `placement` says otherwise."""
+    # Only a dispatch that needs approvals pays for a transaction and a second statement.
+    with locked() if batch.gated else nullcontext():
+        rows = _insert(caller, batch, options, placement)
+        if rows and batch.gated:
+            line_up(rows[0].id)
+    return ids.fanout_id(rows[0].uuid) if rows else None
+
+
+def line_up(fanout_key: int) -> None:
+    """Hold the new or reopened runs that need an approval, and give every run its place."""
+    SQL.run("gate_runs", fanout=fanout_key)
+    SQL.run("renumber", fanout=fanout_key, floor=0)
+
+
+def _insert(
+    caller: Caller, batch: Batch, options: DispatchOptions, placement: dict[str, Any]
+) -> list[Any]:
     distinct = sorted(set(batch.capability_ids))
-    rows = SQL.run(
+    return SQL.run(
         "dispatch",
         tenant=caller.tenant_id,
         actor=caller.actor,
@@ -88,7 +107,6 @@ def insert(caller: Caller, batch: Batch, options: DispatchOptions, **placement: 
         labels=batch.labels if batch.labels.count(None) < len(batch) else None,
         **AS_ROOT | {"body_digest": None} | placement,
     )
-    return ids.fanout_id(rows[0].uuid) if rows else None
 
 
 def _digest(batch: Batch, options: DispatchOptions) -> str:

@@ -30,6 +30,15 @@ def fanout_id(uuid: UUID) -> str:
     return f"fan_{uuid.hex}"
 
 
+def execution_id(uuid: UUID) -> str:
+    """An execution is a fan-out of depth 0, and shares its UUID."""
+    return f"exe_{uuid.hex}"
+
+
+def approval_id(uuid: UUID) -> str:
+    return f"apr_{uuid.hex}"
+
+
 def parse_uuid(prefix: str, public_id: str) -> UUID | None:
     match = re.fullmatch(prefix + "_([0-9a-f]{32})", public_id)
     return UUID(match[1]) if match else None

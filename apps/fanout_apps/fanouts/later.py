@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Generic
 from uuid import UUID
 
@@ -11,11 +12,12 @@ from fanout_platform.contracts.base import R
 
 @dataclass(frozen=True)
 class Watch(Generic[R]):
-    """Call `read` until its reply is `finished`, again whenever the fan-out ends, for `seconds`."""
+    """Call `read` until its reply is `ready`, again whenever the fan-out ends, for `seconds`."""
 
     fanout: UUID
     seconds: float
     read: Callable[[], R]
+    ready: Callable[[R], bool] = attrgetter("finished")
 
 
 @dataclass(frozen=True)
@@ -28,5 +30,5 @@ class Pages(Generic[R]):
 
 
 def when_ended(fanout_id: str, seconds: float, read: Callable[[], R]) -> R | Watch[R]:
-    uuid = ids.parse_uuid("fan", fanout_id)
+    uuid = ids.parse_uuid("(?:fan|exe)", fanout_id)
     return Watch(uuid, seconds, read) if seconds and uuid else read()

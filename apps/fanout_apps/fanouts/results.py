@@ -1,12 +1,14 @@
 """Whole records of runs: one, a part of one, or all of a fan-out's as a stream."""
 
 import json
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.later import Pages
 from fanout_apps.fanouts.lookups import find_fanout
+from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.fanouts import FanoutRequest
@@ -28,9 +30,19 @@ def result(caller: Caller, request: ResultRequest) -> Result:
 
 
 def results(caller: Caller, request: FanoutRequest) -> Pages[Result]:
-    fanout = find_fanout(request.fanout_id)
+    return _first_page(find_fanout(request.fanout_id))
+
+
+def each_result(fanout: Fanout) -> Iterator[Result]:
+    page: Pages[Result] | None = _first_page(fanout)
+    while page:
+        yield from page.replies
+        page = page.rest() if page.rest else None
+
+
+def _first_page(fanout: Fanout) -> Pages[Result]:
     first = ids.first_run_key(fanout.id)
-    return _page(caller.tenant_id, first, first + fanout.total - 1)
+    return _page(fanout.tenant_id, first, first + fanout.total - 1)
 
 
 def _page(tenant_id: int, first: int, last: int) -> Pages[Result]:

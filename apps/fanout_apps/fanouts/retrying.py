@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from fanout_apps.fanouts import events
 from fanout_apps.fanouts.control import finish_stopping
+from fanout_apps.fanouts.dispatching import line_up
 from fanout_apps.fanouts.lookups import find_child_keys, find_fanout
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.statements import SQL
@@ -17,6 +18,9 @@ from fanout_platform.errors import Conflict
 
 def retry(caller: Caller, request: RetryRequest) -> Status:
     root = find_fanout(request.fanout_id)
+    if root.root.depth == 0:
+        execution = root.root.callers_id
+        raise Conflict("not_root", f"Retry its execution: fanout executions retry {execution}")
     if root.parent_run_id:
         raise Conflict("not_root", f"Only a root can be retried. Retry {root.root.public_id}.")
     keys = find_child_keys(root, request.run_ids) if request.run_ids else None
@@ -24,26 +28,26 @@ def retry(caller: Caller, request: RetryRequest) -> Status:
     finish_stopping(root.id)
     with tree_lock(root.id):
         tree = list(in_lock_order(root.subtree()).order_by("id"))
-        _renew(tree[0], request)
+        renew(tree[0], request.max_cost_usd, request.timeout_seconds)
         reopened = reopen(tree, keys)
         events.record_action(caller, "retried", root, runs=reopened)
         SQL.run("announce_tree", root=root.id)
     return read_status(request.fanout_id)
 
 
-def _renew(root: Fanout, request: RetryRequest) -> None:
+def renew(root: Fanout, max_cost_usd: float | None, timeout_seconds: float | None) -> None:
     if not root.ended_at:
         raise Conflict(
             "not_finished", f"{root.public_id} is still {root.status}. Wait for it, or cancel it."
         )
-    if request.max_cost_usd:
-        root.max_cost_usd = Decimal(str(request.max_cost_usd))
+    if max_cost_usd:
+        root.max_cost_usd = Decimal(str(max_cost_usd))
     if root.max_cost_usd is not None and root.cost_usd >= root.max_cost_usd:
         raise Conflict(
             "budget_exceeded",
             f"It has spent ${float(root.cost_usd):g} already. Retry with a maxCostUsd above that.",
         )
-    root.timeout_seconds = request.timeout_seconds or root.timeout_seconds
+    root.timeout_seconds = timeout_seconds or root.timeout_seconds
     root.save(update_fields=["max_cost_usd", "timeout_seconds"])
 
 
@@ -61,5 +65,5 @@ def reopen(tree: list[Fanout], keys: list[int] | None) -> int:
                 lineage=[*fanout.ancestor_keys, fanout.id],
             )
             reopened.update(run.id for run in runs)
-            SQL.run("renumber", fanout=fanout.id, floor=0)
+            line_up(fanout.id)
     return len(reopened)

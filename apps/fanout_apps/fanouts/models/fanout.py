@@ -56,6 +56,8 @@ class Fanout(TenantOwned):
     cost_usd = models.DecimalField(db_default=0, **DOLLARS)
     paused = models.BooleanField(db_default=False)
     stop_reason = models.TextField(null=True, choices=Stop)
+    outcome = models.TextField(null=True, help_text="An execution's, if its driver completes.")
+    outcome_reason = models.TextField(null=True)
 
     total = models.IntegerField()
     completed = models.IntegerField(db_default=0)
@@ -75,6 +77,7 @@ class Fanout(TenantOwned):
         db_table = "fanout_fanout"
         verbose_name = "fan-out"
         indexes = [
+            models.Index(name="fanout_executions", fields=["tenant", "id"], condition=Q(depth=0)),
             models.Index(name="fanout_open", fields=["id"], condition=OPEN),
             models.Index(name="fanout_by_tenant", fields=["tenant", "id"]),
             models.Index(name="fanout_by_root", fields=["root"]),
@@ -108,6 +111,11 @@ class Fanout(TenantOwned):
     @property
     def public_id(self) -> str:
         return ids.fanout_id(self.uuid)
+
+    @property
+    def callers_id(self) -> str:
+        """The id by which callers know it, which at depth 0 is its execution's."""
+        return self.public_id if self.depth else ids.execution_id(self.uuid)
 
     @property
     def ended(self) -> int:

@@ -43,18 +43,21 @@ WITH ended AS (
         FOR NO KEY UPDATE SKIP LOCKED))
     RETURNING id, tenant_id, fanout_id, status
 ),
+-- include: withdraw_approvals
+,
 -- include: none_requeued
 ,
 -- include: count_ended
 
 -- name: renumber
 -- Lines the unfinished runs from `floor` on up behind the ended ones, which keeps the window of
--- maxParallel exact after runs have ended or reopened out of turn.
+-- maxParallel exact after runs have ended or reopened out of turn. Unapproved runs go last.
 UPDATE fanout_run r SET position = queue.position
 FROM (
     SELECT r.id, r.position AS was,
-        f.completed + f.failed + f.cancelled + row_number() OVER (ORDER BY r.position, r.id) - 1
-        AS position
+        f.completed + f.failed + f.cancelled + row_number() OVER (ORDER BY
+            -- include: awaits_start
+        , r.position, r.id) - 1 AS position
     FROM fanout_fanout f, fanout_run r
     WHERE f.id = %(fanout)s AND f.max_parallel < f.total
       AND r.id >= f.id << 20 AND r.id < (f.id + 1) << 20
@@ -92,3 +95,13 @@ WITH chosen AS (
     WHERE id = %(fanout)s AND EXISTS (SELECT FROM chosen)
 )
 SELECT id FROM chosen
+
+-- name: rewind_driver
+-- Counts an execution's completed driver as failed, for `reopen` to find in the same transaction.
+WITH rewound AS (
+    UPDATE fanout_run SET status = 'failed', output = NULL, output_bytes = NULL
+    WHERE id = %(fanout)s::bigint << 20 AND status = 'completed' RETURNING id
+)
+UPDATE fanout_fanout SET outcome = NULL, outcome_reason = NULL,
+    completed = 0, failed = failed + (SELECT count(*) FROM rewound)
+WHERE id = %(fanout)s

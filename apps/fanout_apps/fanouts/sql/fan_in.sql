@@ -61,8 +61,12 @@ SELECT (SELECT count(pg_notify('fanout_ended', uuid::text)) FROM finished) AS fa
 -- Everything that must commit with the end of the fan-outs in `finished`.
 logged_endings AS (
     INSERT INTO fanout_event (tenant_id, fanout_id, kind, data)
-    SELECT tenant_id, id, 'agent.subagent.fanout.completed',
-        jsonb_build_object('status', status, 'depth', depth, 'descendantCount', descendants)
+    SELECT tenant_id, id,
+        CASE WHEN depth = 0 THEN 'agent.execution.finished' ELSE 'agent.subagent.fanout.completed' END,
+        CASE WHEN depth = 0 THEN jsonb_build_object(
+            'status', CASE WHEN status = 'completed' THEN coalesce(outcome, status) ELSE status END,
+            'executionId', 'exe_' || replace(uuid::text, '-', ''))
+        ELSE jsonb_build_object('status', status, 'depth', depth, 'descendantCount', descendants) END
     FROM finished
 )
 

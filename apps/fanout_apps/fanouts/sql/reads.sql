@@ -72,7 +72,10 @@ WHERE f.id = ANY(%(fanouts)s::bigint[])
 GROUP BY 1, 2
 
 -- name: ended_among
-SELECT uuid FROM fanout_fanout WHERE uuid = ANY(%(fanouts)s::uuid[]) AND ended_at IS NOT NULL
+-- An execution's watchers also want to know of an open gate.
+SELECT uuid FROM fanout_fanout f WHERE uuid = ANY(%(fanouts)s::uuid[]) AND (
+    ended_at IS NOT NULL
+    OR depth = 0 AND EXISTS (SELECT FROM fanout_approval WHERE root_id = f.id AND status = 'pending'))
 
 -- name: stored_merge
 SELECT document FROM fanout_merge WHERE fanout_id = %(fanout)s AND ended_at = %(ended_at)s

@@ -80,6 +80,8 @@ WITH given AS (
 ), requeued AS (
     SELECT tenant_id, fanout_id, capability_id, position FROM changed WHERE status = 'pending'
 ),
+-- include: withdraw_approvals
+,
 -- include: count_ended
 
 -- name: hold
@@ -90,8 +92,8 @@ WHERE id = (
     WHERE r.id = %(run)s AND r.attempts = %(attempt)s AND r.status = 'running')
 
 -- name: park
--- Takes runs off their workers until a nested fan-out ends. That fan-out is locked meanwhile, so
--- it either has ended or will see the parked run when it does. An output delegates the run.
+-- Takes runs off their workers until a nested fan-out or an approval ends. That is locked meanwhile,
+-- so it either has ended or will see the parked run when it does. An output delegates the run.
 WITH given AS MATERIALIZED (
     SELECT p.*, r.claimed_by
     FROM unnest(%(keys)b::bigint[], %(attempts)b::int[], %(fanouts)b::uuid[], %(outputs)b::text[])
@@ -99,23 +101,28 @@ WITH given AS MATERIALIZED (
         SELECT claimed_by FROM fanout_run
         WHERE id = p.id AND attempts = p.attempt AND status = 'running' FOR NO KEY UPDATE
     ) r
-), awaited AS MATERIALIZED (
-    SELECT uuid, ended_at IS NULL AS open FROM fanout_fanout
+), joined AS MATERIALIZED (
+    SELECT uuid, ended_at IS NULL AS open, 'awaiting_children' AS reason FROM fanout_fanout
     WHERE uuid = ANY(ARRAY(SELECT fanout FROM given)) ORDER BY id FOR SHARE
+), gates AS MATERIALIZED (
+    SELECT uuid, status = 'pending' AS open, 'awaiting_approval' AS reason FROM fanout_approval
+    WHERE uuid = ANY(ARRAY(SELECT fanout FROM given)) FOR SHARE
+), awaited AS (
+    SELECT * FROM joined UNION ALL SELECT * FROM gates
 ), parked AS (
     UPDATE fanout_run r
     SET status = CASE WHEN open THEN 'waiting' ELSE 'pending' END, lease_expires_at = NULL,
-        wait_reason = CASE WHEN open THEN 'awaiting_children' END,
+        wait_reason = CASE WHEN open THEN a.reason END,
         waits_for = CASE WHEN open THEN g.fanout END, crashes = 0,
         delegated_to = CASE WHEN g.output IS NOT NULL THEN g.fanout END, output = g.output
     FROM given g JOIN awaited a ON a.uuid = g.fanout
     WHERE r.id = g.id AND r.id = ANY(%(keys)b::bigint[])
     RETURNING r.id, r.tenant_id, r.fanout_id, r.capability_id, r.position, r.status, r.attempts,
-        r.claimed_by
+        r.claimed_by, a.reason
 ), logged AS (
     INSERT INTO fanout_event (tenant_id, fanout_id, run_id, kind, attempts, worker, cause)
     SELECT tenant_id, fanout_id, id, 'agent.run.parked', attempts,
-        (SELECT name FROM fanout_worker w WHERE w.id = claimed_by), 'awaiting_children'
+        (SELECT name FROM fanout_worker w WHERE w.id = claimed_by), reason
     FROM parked
 ), lanes AS (
     SELECT * FROM parked WHERE status = 'pending'

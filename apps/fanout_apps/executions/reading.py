@@ -1,0 +1,92 @@
+"""Executions as callers see them."""
+
+import json
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from fanout_apps.executions.models import Execution
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.later import Watch
+from fanout_apps.fanouts.lookups import find_run_key
+from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.statuses import counts
+from fanout_apps.tenants.callers import Caller
+from fanout_platform.contracts import executions as contract
+from fanout_platform.contracts.fanouts import Counts
+from fanout_platform.contracts.runs import RunRequest
+from fanout_platform.errors import no_previous_stage, not_found
+
+
+def find_execution(execution_id: str) -> Execution:
+    uuid = ids.parse_uuid("exe", execution_id)
+    if found := uuid and Execution.objects.filter(uuid=uuid).first():
+        return found
+    raise not_found("execution", execution_id)
+
+
+def get(
+    caller: Caller, request: contract.GetExecutionRequest
+) -> contract.Execution | Watch[contract.Execution]:
+    read = partial(read_execution, request.execution_id)
+    uuid = ids.parse_uuid("exe", request.execution_id)
+    if not (uuid and request.wait_seconds):
+        return read()
+    return Watch(uuid, request.wait_seconds, read, attrgetter("at_rest"))
+
+
+def read_execution(execution_id: str) -> contract.Execution:
+    execution = find_execution(execution_id)
+    output = reason = None
+    if execution.ended_at:
+        driver = execution.driver()
+        output = driver.output if driver.status == "completed" else None
+        reason = execution.outcome_reason if driver.status == "completed" else driver.error
+    return contract.Execution(
+        **_summary(execution),
+        stages=[
+            contract.StageStatus(fanout_id=each.public_id, status=each.status, name=each.name)
+            for each in execution.stages()
+        ],
+        output=json.loads(output or "null"),
+        error_reason=reason,
+    )
+
+
+def list_executions(
+    caller: Caller, request: contract.ListExecutionsRequest
+) -> contract.ExecutionList:
+    filters = request.model_dump(include={"name", "parent_message_id"}, exclude_none=True)
+    if request.status:
+        filters["state"] = request.status
+    if request.cursor:
+        filters["id__lt"] = find_execution(request.cursor).id
+    rows = list(Execution.objects.filter(**filters).order_by("-id")[: request.limit + 1])
+    page = rows[: request.limit]
+    return contract.ExecutionList(
+        executions=[contract.ExecutionSummary(**_summary(each)) for each in page],
+        next_cursor=page[-1].public_id if len(rows) > len(page) else None,
+    )
+
+
+def previous(caller: Caller, request: RunRequest) -> Counts:
+    """A run that is nested below a stage is in that stage too."""
+    own = Fanout.objects.get(id=ids.fanout_key_of(find_run_key(request.run_id)))
+    execution = Execution.objects.filter(id=own.root_id).first()
+    if execution and own.depth:
+        stage = Fanout.objects.get(id=[*own.ancestor_keys, own.id][1])
+        if before := execution.stages().filter(id__lt=stage.id).exclude(name=stage.name).last():
+            return Counts(**counts(before))
+    raise no_previous_stage()
+
+
+def _summary(execution: Execution) -> dict[str, Any]:
+    return {
+        "execution_id": execution.public_id,
+        "status": execution.state,
+        "name": execution.name,
+        "cost_usd": float(execution.cost_usd),
+        "approval_id": execution.open_approval and ids.approval_id(execution.open_approval),
+        "created_at": execution.created_at,
+        "ended_at": execution.ended_at,
+    }

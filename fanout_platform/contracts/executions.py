@@ -1,0 +1,211 @@
+"""Fan-outs in stages, with one outcome."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fanout_platform.contracts.base import (
+    Cursor,
+    Operation,
+    Reply,
+    Request,
+    Role,
+    Text,
+    WaitSeconds,
+)
+from fanout_platform.contracts.fanouts import (
+    UNFINISHED,
+    WIDEST,
+    Counts,
+    DispatchOptions,
+    FanoutStatus,
+    MaxCostUsd,
+    PageSize,
+    Tasks,
+    TimeoutSeconds,
+)
+from fanout_platform.contracts.runs import RunRequest
+
+ExecutionStatus = Literal[FanoutStatus, "waiting", "rejected"]
+GROUP_SIZE = 20
+MOST_STAGES = 100
+LONGEST_GOAL = 100_000
+
+
+class Stage(Request):
+    tasks: Tasks | None = None
+    reduce: Text | None = Field(
+        None, description="A capability that folds a list of the stage before's outputs into one."
+    )
+    group_size: int = Field(
+        GROUP_SIZE, ge=2, le=WIDEST, description="Most outputs in one such list."
+    )
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if (self.tasks is None) == (self.reduce is None):
+            raise ValueError("give either tasks or reduce")
+        if self.reduce is None and "group_size" in self.model_fields_set:
+            raise ValueError("groupSize goes with reduce")
+        return self
+
+
+class StartRequest(DispatchOptions):
+    stages: list[Stage] | None = Field(
+        None, min_length=1, max_length=MOST_STAGES, description="Fan-outs to run one after another."
+    )
+    goal: str | None = Field(
+        None, min_length=1, max_length=LONGEST_GOAL, description="What a model should plan for."
+    )
+    workload: Text | None = Field(None, description="The name of a workload that workers have.")
+    input: Any = Field(None, description="The workload's input.")
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if [self.stages, self.goal, self.workload].count(None) != 2:
+            raise ValueError("give exactly one of stages, goal and workload")
+        if self.workload is None and self.input is not None:
+            raise ValueError("input goes with workload")
+        if self.stages and self.stages[0].reduce is not None:
+            raise ValueError("stages[0] cannot reduce, because no stage comes before it")
+        return self
+
+
+class ExecutionRequest(Request):
+    execution_id: str
+
+
+class GetExecutionRequest(ExecutionRequest):
+    wait_seconds: WaitSeconds = 0
+
+
+class RetryExecutionRequest(ExecutionRequest):
+    max_cost_usd: MaxCostUsd | None = None
+    timeout_seconds: TimeoutSeconds | None = None
+
+
+class ListExecutionsRequest(Request):
+    status: ExecutionStatus | None = None
+    name: Text | None = None
+    parent_message_id: Text | None = None
+    cursor: Cursor | None = None
+    limit: PageSize = 20
+
+
+class StageStatus(Reply):
+    fanout_id: str
+    status: FanoutStatus
+    name: str
+
+
+class ExecutionSummary(Reply):
+    execution_id: str
+    status: ExecutionStatus
+    name: str | None
+    cost_usd: float
+    approval_id: str | None
+    created_at: datetime
+    ended_at: datetime | None
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in (*UNFINISHED, "waiting")
+
+    @property
+    def at_rest(self) -> bool:
+        """It has ended, or it waits for a person."""
+        return self.status not in UNFINISHED
+
+
+class Execution(ExecutionSummary):
+    stages: list[StageStatus]
+    output: Any
+    error_reason: str | None
+
+
+class ExecutionList(Reply):
+    executions: list[ExecutionSummary]
+    next_cursor: str | None
+
+
+START = Operation(
+    name="agent.execution.start",
+    command="executions start",
+    verb="POST",
+    path="/v1/executions",
+    description=(
+        "Run fan-outs in stages and get one outcome. Give stages, or a goal for a model to plan, "
+        "or a workload and its input. Set waitSeconds, then check with get if it is unfinished."
+    ),
+    request=StartRequest,
+    reply=Execution,
+    handler="fanout_apps.executions.starting.start",
+    role=Role.DISPATCHER,
+    status=201,
+)
+GET = Operation(
+    name="agent.execution.get",
+    command="executions get",
+    verb="GET",
+    path="/v1/executions/{execution_id}",
+    description=(
+        "Get an execution's status, stages and output. With waitSeconds it returns when the "
+        "execution ends or waits for a person's approval."
+    ),
+    request=GetExecutionRequest,
+    reply=Execution,
+    handler="fanout_apps.executions.reading.get",
+    positional=("execution_id",),
+)
+CANCEL = Operation(
+    name="agent.execution.cancel",
+    command="executions cancel",
+    verb="POST",
+    path="/v1/executions/{execution_id}/cancel",
+    description="Stop an execution and everything in it. Finished results stay.",
+    request=ExecutionRequest,
+    reply=Execution,
+    handler="fanout_apps.executions.control.cancel",
+    role=Role.DISPATCHER,
+    positional=("execution_id",),
+)
+RETRY = Operation(
+    name="agent.execution.retry",
+    command="executions retry",
+    verb="POST",
+    path="/v1/executions/{execution_id}/retry",
+    description="Run a finished execution's failed runs again, then redo the later stages.",
+    request=RetryExecutionRequest,
+    reply=Execution,
+    handler="fanout_apps.executions.control.retry",
+    role=Role.DISPATCHER,
+    positional=("execution_id",),
+    on_mcp=False,
+)
+LIST = Operation(
+    name="agent.execution.list",
+    command="executions list",
+    verb="GET",
+    path="/v1/executions",
+    description="List executions, newest first.",
+    request=ListExecutionsRequest,
+    reply=ExecutionList,
+    handler="fanout_apps.executions.reading.list_executions",
+    on_mcp=False,
+)
+
+OPERATIONS = (START, GET, CANCEL, RETRY, LIST)
+
+# Only `Context` calls this, so no interface serves it.
+PREVIOUS = Operation(
+    name="agent.execution.previous",
+    command="",
+    verb="GET",
+    path="",
+    description="Get the counts of the stage before the one that a run is in.",
+    request=RunRequest,
+    reply=Counts,
+    handler="fanout_apps.executions.reading.previous",
+    on_mcp=False,
+)
