@@ -132,7 +132,7 @@ class Context:
             raise Parked(fanout_id)
         return aggregate
 
-    def previous(self, **options: Any) -> Aggregate:
+    def previous(self, /, **options: Any) -> Aggregate:
         """In an execution, the aggregate of the stage before. It takes aggregate's options."""
         stage = self._read(PREVIOUS, run_id=self.run_id)
         return self._read(AGGREGATE, fanout_id=stage.fanout_id, **options)

@@ -1,4 +1,4 @@
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, cast
 from uuid import UUID
 
 from django.db import models
@@ -20,8 +20,9 @@ class AllExecutions(models.Manager[M]):
             default="status",
             output_field=models.TextField(),
         )
-        roots = super().get_queryset().filter(depth=0)
-        return roots.annotate(open_approval=Subquery(pending.values("uuid")[:1]), state=state)
+        roots: Any = super().get_queryset().filter(depth=0)
+        first = Subquery(pending.values("uuid")[:1])
+        return cast(models.QuerySet[M], roots.annotate(open_approval=first, state=state))
 
 
 class Executions(AllExecutions[M], TenantManager[M]):

@@ -38,7 +38,9 @@ def reduce(run: Driver, name: str, source: list[Stage], reducer: str, size: int)
 
 def grouped(outputs: list[tuple[int, int]], most: int) -> list[Group]:
     """Neighbours, given as key and bytes, in lists as long as `most` and an input allow."""
-    groups, keys, size = [], [], 1
+    groups: list[Group] = []
+    keys: list[int] = []
+    size = 1
     for key, output_bytes in outputs:
         if keys and (len(keys) == most or size + output_bytes + 1 > MAX_INPUT_BYTES):
             groups.append(Group(keys, size))
