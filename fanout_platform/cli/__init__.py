@@ -55,6 +55,6 @@ def _as_refusal(error: Exception) -> FanoutError:
         return FanoutError("system_error", f"{place}{error.strerror}.")
     return FanoutError(
         "internal_error",
-        f"{type(error).__name__}: {error}. FANOUT_TRACEBACK=1 shows where it arose.",
+        f"{type(error).__name__}: {str(error).rstrip('.')}. FANOUT_TRACEBACK=1 shows where.",
         status=500,
     )

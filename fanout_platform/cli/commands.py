@@ -9,8 +9,15 @@ docstring is its help, it gets `--json` and `--settings`, and it prints with `ou
 WORK = "Dispatch and follow work"
 
 SECTIONS: dict[str, dict[str, str]] = {
-    "Start here": {},
-    WORK: {},
+    "Start here": {
+        "demo": "demo.demo",
+        "up": "up.up",
+        "down": "up.down",
+    },
+    WORK: {
+        "map": "mapping.map_file",
+        "wait": "waiting.wait",
+    },
     "Run the parts one by one": {
         "migrate": "parts.migrate",
         "serve": "parts.serve",
@@ -24,6 +31,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "keys list": "accounts.list_keys",
         "keys delete": "accounts.delete_key",
         "limits": "accounts.limits",
+        "workloads check": "workloads.check",
     },
 }
 

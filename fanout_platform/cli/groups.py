@@ -21,7 +21,9 @@ def _sections() -> dict[str, list[str]]:
 
 
 def _generated() -> dict[str, Any]:
-    return {}
+    from fanout_platform.contracts import OPERATIONS
+
+    return {operation.command: operation for operation in OPERATIONS}
 
 
 def _function(name: str) -> Callable[..., None]:
@@ -53,6 +55,10 @@ class Commands(TyperGroup):
         name = self.prefix + cmd_name
         if name in WRITTEN:
             return build(name, _function(name))
+        if operation := _generated().get(name):
+            from fanout_platform.cli.operations import command_for
+
+            return build(name, command_for(operation))
         words = self.list_commands(ctx)
         if cmd_name in words:
             return Commands(f"{name} ")
@@ -65,7 +71,10 @@ class Commands(TyperGroup):
         return list(dict.fromkeys(name.split()[0] for name in names))
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        for title, section in _sections().items():
+        sections = _sections()
+        if self.prefix:
+            sections = {"Commands": [name for section in sections.values() for name in section]}
+        for title, section in sections.items():
             if rows := [(name, _purpose(self.prefix + name)) for name in self._own(section)]:
                 with formatter.section(title):
                     formatter.write_dl(rows)

@@ -46,7 +46,6 @@ def worker(
 ) -> None:
     """Run capabilities. SIGTERM or Ctrl-C lets those in hand finish first."""
     offer_workloads(workloads or [])
-    apps.admin().list_tenants()  # fails at once if the database is away or has no tables
     apps.load("engine.supervisor").supervise(capabilities or [], processes or cores(), concurrency)
 
 

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import resource
 import socket
 import threading
@@ -14,7 +13,7 @@ import uvicorn
 from fanout_apps.api.gateway import application
 from fanout_apps.api.polls import long_polls
 from fanout_apps.fanouts.sweeping import Sweeper
-from fanout_platform.errors import Unavailable
+from fanout_platform.local.listening import listen
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
     )
     _allow_many_connections()
     stop = threading.Event()
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         threading.Thread(target=Sweeper().run, args=[stop], name="sweeper", daemon=True).start()
         gc.freeze()  # full collections need not walk the libraries again and again
         shown_host = f"[{host}]" if ":" in host else host
@@ -56,19 +55,6 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
             Server(config).run([listener])
         finally:
             stop.set()
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
-    except (OSError, OverflowError) as error:
-        number = getattr(error, "errno", None) or 0
-        cause = os.strerror(number) if number > 0 else error
-        raise Unavailable(
-            "cannot_listen",
-            f"Cannot listen on {host}, port {port}: {cause}. Choose another --host or --port.",
-        ) from None
 
 
 def _allow_many_connections() -> None:

@@ -1,0 +1,102 @@
+"""A request's fields as arguments and options."""
+
+import inspect
+from collections.abc import Iterator
+from datetime import datetime
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+from typer import Argument, Option
+
+from fanout_platform.cli.building import parameter
+from fanout_platform.cli.files.documents import json_argument
+from fanout_platform.contracts.base import Operation
+from fanout_platform.errors import FanoutError
+
+JSON_HELP = "JSON, a file of it, or - for standard input."
+Body = Annotated[
+    str | None, Option(metavar="JSON", help=f"The whole request; options override it. {JSON_HELP}")
+]
+
+
+def parameters_of(operation: Operation[Any]) -> Iterator[inspect.Parameter]:
+    fields = operation.request.model_fields
+    for name in dict.fromkeys([*operation.positional, *fields]):
+        yield _parameter(name, fields[name], positional=name in operation.positional)
+    if any(_plain_type(field.annotation) is None for field in fields.values()):
+        yield parameter("body", Body, None)
+
+
+def fields_from(operation: Operation[Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The fields that were given, by their Python names."""
+    declared = operation.request.model_fields
+    fields = _body(operation, json_argument(body)) if (body := given.get("body")) else {}
+    for name, field in declared.items():
+        if (value := given[name]) is None:
+            continue
+        if _plain_type(field.annotation) is not None:
+            fields[name] = value
+            continue
+        value = json_argument(value)
+        if name in operation.positional and isinstance(value, dict):
+            # People bring a whole request, or a lone item, as often as the list itself.
+            whole = (field.alias or name) in value
+            fields = (_body(operation, value) if whole else {name: [value]}) | fields
+        else:
+            fields[name] = value
+    return fields
+
+
+def _body(operation: Operation[Any], body: Any) -> dict[str, Any]:
+    if not isinstance(body, dict):
+        raise FanoutError("invalid_request", "--body must be a JSON object.")
+    names = {field.alias or name: name for name, field in operation.request.model_fields.items()}
+    return {names.get(key, key): value for key, value in body.items()}
+
+
+def _parameter(name: str, field: FieldInfo, *, positional: bool) -> inspect.Parameter:
+    kind = _plain_type(field.annotation)
+    words = [field.description or _inner_description(field.annotation)]
+    options: dict[str, Any] = {"show_default": False}
+    if kind is None:
+        words.append(JSON_HELP)
+        options["metavar"] = name.upper() if positional else "JSON"
+    elif kind is datetime:
+        options |= {"parser": datetime.fromisoformat, "metavar": "TIME"}
+    elif get_origin(kind) is list:
+        words.append("Repeatable.")
+    if not field.is_required() and field.default and kind is not None:
+        words.append(f"[default: {field.default}]")
+    options["help"] = " ".join(filter(None, words))
+    if positional:
+        required = field.is_required() and kind is not None  # JSON may come in --body instead
+        default = inspect.Parameter.empty if required else None
+        return parameter(name, Annotated[kind or str, Argument(**options)], default)
+    flag = f"--{name.replace('_', '-')}"
+    if kind is bool and field.default:
+        flag += f"/--no-{flag[2:]}"
+    return parameter(name, Annotated[(kind or str) | None, Option(flag, **options)], None)
+
+
+def _plain_type(annotation: Any) -> Any:
+    """The type that Typer can parse for this annotation, or None if it takes JSON."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _plain_type(arguments[0])
+    if origin in (Union, UnionType):
+        members = [member for member in arguments if member is not NoneType]
+        return _plain_type(members[0]) if len(members) == 1 else None
+    if origin is list:
+        return list[str] if _plain_type(arguments[0]) is str else None
+    is_enum = isinstance(annotation, type) and issubclass(annotation, Enum)
+    is_plain = origin is Literal or is_enum or annotation in (str, int, float, bool, datetime)
+    return annotation if is_plain else None
+
+
+def _inner_description(annotation: Any) -> str | None:
+    """pydantic does not lift the description of `Described | None` onto the field."""
+    if isinstance(annotation, FieldInfo):
+        return annotation.description
+    return next(filter(None, map(_inner_description, get_args(annotation))), None)

@@ -1,0 +1,129 @@
+"""The work of one `fanout map`: one fan-out or several, followed and reported as one."""
+
+import difflib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from fanout_platform.cli import views
+from fanout_platform.cli.output import remark, show
+from fanout_platform.cli.progress import Bar
+from fanout_platform.cli.text import count
+from fanout_platform.cli.waiting import follow
+from fanout_platform.client import Client
+from fanout_platform.contracts.catalog import Catalog, CatalogEntry
+from fanout_platform.contracts.fanouts import DISPATCH, DispatchOptions
+from fanout_platform.errors import FanoutError
+from fanout_platform.merging import merge
+
+SHOWN_CHILDREN = 20
+SUMMED = ("totalChildren", "completedChildren", "failedChildren", "cancelledChildren", "costUsd")
+
+
+def find_capability(catalog: Catalog, name: str) -> CatalogEntry:
+    entries = {entry.name: entry for entry in catalog.capabilities}
+    if name not in entries:
+        near = " or ".join(difflib.get_close_matches(name, entries, cutoff=0.5))
+        remedy = f"Did you mean {near}?" if near else "See: fanout capabilities"
+        raise FanoutError("unknown_capability", f"There is no capability {name!r}. {remedy}")
+    return entries[name]
+
+
+class Job:
+    def __init__(
+        self, client: Client, capability: str, batches: list[list[Any]], options: DispatchOptions
+    ) -> None:
+        self.client, self.capability = client, capability
+        self.batches, self.options = batches, options
+        self.total = sum(map(len, batches))
+        self.fanout_ids: list[str] = []
+
+    def run(self) -> None:
+        with Bar(self.total) as bar:
+            for batch in self.batches:
+                self._dispatch(batch)
+                if self.options.max_parallel:  # it binds one fan-out, so they must take turns
+                    follow(self.client, self.fanout_ids[-1], bar)
+            for fanout_id in self.fanout_ids:
+                follow(self.client, fanout_id, bar)
+
+    @contextmanager
+    def resumable(self) -> Iterator[None]:
+        """If the command ends early, say what goes on without it and how to come back."""
+        try:
+            yield
+        except BaseException as error:
+            if self.fanout_ids or isinstance(error, KeyboardInterrupt):
+                sent = sum(map(len, self.batches[: len(self.fanout_ids)]))
+                remark(
+                    f"Detached. {sent:,} of {count(self.total, 'record')} go on: "
+                    f"{self._whereabouts()}. To pick up from here, repeat the command with "
+                    f"--idempotency-key {self.options.idempotency_key}"
+                )
+            raise
+
+    def results(self) -> Iterator[dict[str, Any]]:
+        records = (run for each in self.fanout_ids for run in self.client.results(each))
+        return (run.wire() | {"index": index} for index, run in enumerate(records))
+
+    def report(self) -> dict[str, Any]:
+        """One aggregate for the whole file, with every child."""
+        first, *others = parts = [self.client.wait(each).wire() for each in self.fanout_ids]
+        report = first | {"name": self.options.name, "fanoutIds": self.fanout_ids}
+        if others:
+            completed = (run for run in self.results() if run["status"] == "completed")
+            merged = merge((run["runId"], run["output"]) for run in completed)
+            report |= {to_camel(key): merged[key] for key in ("conflicts", "conflicts_truncated")}
+            report |= {key: sum(part[key] for part in parts) for key in SUMMED}
+            report["children"] = [child for part in parts for child in part["children"]]
+            report["status"] = _overall({part["status"] for part in parts})
+            del report["fanoutId"]
+        return report
+
+    def show(self, report: dict[str, Any], out: Path | None) -> None:
+        show(report, self._lines(report, out))
+
+    def _lines(self, report: dict[str, Any], out: Path | None) -> Iterator[str]:
+        children = [
+            child | {"label": f"record {n}"} for n, child in enumerate(report["children"], 1)
+        ]
+        if self.total > SHOWN_CHILDREN:
+            children.sort(key=lambda child: child["status"] == "completed")
+        yield f"{self._whereabouts()} {views.outcome(report)}"
+        yield from views.findings(report | {"children": children[:SHOWN_CHILDREN]})
+        if out:
+            yield from ("", f"Wrote {count(self.total, 'result')} to {out}.")
+        elif self.total > SHOWN_CHILDREN:
+            yield ""
+            yield (
+                f"That is {SHOWN_CHILDREN} of {self.total:,}, failures first. To save them all, "
+                f"repeat with: --idempotency-key {self.options.idempotency_key} --out results.csv"
+            )
+
+    def _dispatch(self, batch: list[Any]) -> None:
+        own: dict[str, Any] = {
+            "tasks": [{"capabilityName": self.capability, "input": each} for each in batch]
+        }
+        if self.fanout_ids:
+            own["idempotencyKey"] = (
+                f"{str(self.options.idempotency_key)[:240]}/{len(self.fanout_ids)}"
+            )
+        if budget := self.options.max_cost_usd:
+            own["maxCostUsd"] = budget * len(batch) / self.total
+        request = DISPATCH.request.parse(self.options.wire() | own)
+        self.fanout_ids.append(self.client.call(DISPATCH, request).fanout_id)
+
+    def _whereabouts(self) -> str:
+        if len(self.fanout_ids) == 1:
+            return self.fanout_ids[0]
+        return f"{len(self.fanout_ids):,} fan-outs named {self.options.name!r}"
+
+
+def _overall(statuses: set[str]) -> str:
+    for stopped in ("cancelled", "timed_out"):
+        if stopped in statuses:
+            return stopped
+    return statuses.pop() if len(statuses) == 1 else "partial"

@@ -1,0 +1,80 @@
+"""`fanout map`: its options, and the order of its steps."""
+
+import secrets
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, BadParameter, Option
+
+from fanout_platform.cli.connecting import Tenant, be_patient, connect
+from fanout_platform.cli.waiting import exit_by
+
+EACH = "Past the width, the fan-outs then run one after another."
+
+
+def _one_character(text: str | None) -> str | None:
+    text = "\t" if text in ("tab", "\\t") else text
+    if text is not None and (len(text) != 1 or text in '"\r\n'):
+        raise BadParameter("give one character, or tab")
+    return text
+
+
+def map_file(
+    capability: str,
+    file: Annotated[str, Argument(help="JSON, JSON Lines or CSV; - for standard input.")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write every result to a .jsonl, .json or .csv.")
+    ] = None,
+    name: Annotated[str | None, Option(help="The name that `fanout list` shows.")] = None,
+    max_parallel: Annotated[int | None, Option(help=f"Most records at once. {EACH}")] = None,
+    timeout_seconds: Annotated[
+        float | None, Option(help="Cancel what is unfinished this long after its dispatch.")
+    ] = None,
+    max_cost_usd: Annotated[
+        float | None, Option(help="Start nothing new once this much is spent.")
+    ] = None,
+    idempotency_key: Annotated[
+        str | None, Option(help="Repeating it, with the same file, follows the same work again.")
+    ] = None,
+    form: Annotated[
+        Literal["json", "jsonl", "csv"] | None, Option("--format", help="By default, as it looks.")
+    ] = None,
+    column: Annotated[str | None, Option(help="CSV: the column that is the whole input.")] = None,
+    delimiter: Annotated[
+        str | None, Option(callback=_one_character, help="CSV: what stands between cells.")
+    ] = None,
+    decimal: Annotated[Literal[".", ","] | None, Option(help="CSV: the decimal mark.")] = None,
+    tenant: Tenant = None,
+) -> None:
+    """Run a capability on each record of a file. Ctrl-C detaches, and the work goes on."""
+    from fanout_platform.cli.files.documents import Document, invalid
+    from fanout_platform.cli.files.exports import check_target, export
+    from fanout_platform.cli.files.inputs import batches, read_records
+    from fanout_platform.cli.files.tables import Dialect
+    from fanout_platform.cli.job import Job, find_capability
+    from fanout_platform.contracts.fanouts import DispatchOptions
+
+    document = Document.read(file)
+    if out:
+        check_target(out, file)
+    key = idempotency_key or secrets.token_hex(6)
+    limits = {"maxParallel": max_parallel, "timeoutSeconds": timeout_seconds}
+    name = name or f"{capability[:200]} {key[:40]}"
+    options = DispatchOptions.parse(
+        limits | {"maxCostUsd": max_cost_usd, "name": name, "idempotencyKey": key}
+    )
+    with connect(tenant) as client:
+        catalog = client.capabilities()
+        be_patient(client)
+        entry = find_capability(catalog, capability)
+        records = read_records(document, form, entry, Dialect(delimiter, decimal, column))
+        if not (inputs := batches(records, entry, catalog.max_tasks)):
+            raise invalid(f"{document.name} has no records.")
+        job = Job(client, capability, inputs, options)
+        with job.resumable():
+            job.run()
+            if out:
+                export(job.results(), out)
+            report = job.report()
+    job.show(report, out)
+    exit_by(report["status"])

@@ -1,0 +1,117 @@
+"""Running the demo's job, and measuring what happens to it."""
+
+import os
+import signal
+import sysconfig
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from fanout_platform import Client, admin, payloads
+from fanout_platform.cli import apps
+from fanout_platform.cli.part import Part, stop, wait_until, worker_part, worker_pids
+from fanout_platform.cli.progress import Bar
+from fanout_platform.contracts.base import Reply
+from fanout_platform.contracts.fanouts import Aggregate
+from fanout_platform.local.postgres import EmbeddedPostgres
+
+MODULES, KILL_AFTER = 100, 40
+PROCESSES, SLOTS = 2, 4
+TENANT = "demo/demo"
+
+
+class Kill(Reply):
+    pid: int
+    completed_before: int
+
+
+class Report(Reply):
+    aggregate: Aggregate
+    seconds: float
+    kill: Kill | None
+    restarted_runs: int
+    output_bytes: int
+    aggregate_bytes: int
+    saved_bytes: int
+
+
+def largest_modules() -> list[Path]:
+    found = Path(sysconfig.get_path("stdlib")).glob("*.py")
+    return sorted(sorted(found, key=lambda path: path.stat().st_size)[-MODULES:])
+
+
+@contextmanager
+def scratch_installation() -> Iterator["Trial"]:
+    """A database and workers of its own, so that the user's are left alone."""
+    for name in [name for name in os.environ if name.startswith("FANOUT_")]:
+        del os.environ[name]
+    os.environ.pop("DJANGO_SETTINGS_MODULE", None)
+    for each in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(each, signal.default_int_handler)  # so that they clean up as Ctrl-C does
+    with ExitStack() as cleanup:
+        home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fanout-demo-"))
+        os.environ["FANOUT_HOME"] = home
+        cleanup.callback(EmbeddedPostgres(Path(home)).stop, immediate=True)
+        admin.migrate()
+        cleanup.callback(import_module("fanout_platform.database").close_connections)
+        admin.create_tenant(TENANT)
+        log = cleanup.enter_context(tempfile.TemporaryFile())
+        workers = worker_part(["fanout_platform.demo.audit"], PROCESSES, SLOTS, log)
+        cleanup.callback(stop, [workers], seconds=3)
+        wait_until(lambda: len(worker_pids(workers)) >= PROCESSES, [workers])
+        yield Trial(Client.local(TENANT), workers)
+
+
+@dataclass
+class Trial:
+    client: Client
+    workers: Part
+    fanout_id: str = ""
+    started_at: float = 0
+    kill: Kill | None = None
+
+    def dispatch(self, modules: list[Path]) -> None:
+        self.started_at = time.monotonic()
+        self.fanout_id = self.client.map("demo.audit", map(str, modules)).fanout_id
+
+    def kill_a_worker_midway(self, bar: Bar) -> Kill | None:
+        while not (status := self.client.status(self.fanout_id, wait_seconds=0.02)).finished:
+            bar.count(status)
+            if status.completed_children >= KILL_AFTER and (pid := _a_busy_worker()):
+                os.kill(pid, signal.SIGKILL)
+                self.kill = Kill(pid=pid, completed_before=status.completed_children)
+                break
+        return self.kill
+
+    def report(self) -> Report:
+        aggregate = self.client.wait(self.fanout_id)
+        seconds = round(time.monotonic() - self.started_at, 2)
+        runs = list(self.client.results(self.fanout_id))
+        outputs, compact = sum(_size(run.output) for run in runs), _size(aggregate.wire())
+        return Report(
+            aggregate=aggregate,
+            seconds=seconds,
+            kill=self.kill,
+            restarted_runs=sum(run.attempts > 1 for run in runs),
+            output_bytes=outputs,
+            aggregate_bytes=compact,
+            saved_bytes=outputs - compact,
+        )
+
+
+@admin.with_database
+def _a_busy_worker() -> int | None:
+    from django.db.models import Count
+
+    running = apps.load("fanouts.models").Run.all_tenants.filter(status="running")
+    busiest = running.values_list("claimed_by__name").annotate(n=Count("id")).order_by("-n")[:1]
+    return next((int(name.rpartition(":")[2]) for name, runs in busiest if runs > 1), None)
+
+
+def _size(value: Any) -> int:
+    return payloads.byte_size(payloads.dumps(value))
