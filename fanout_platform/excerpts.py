@@ -1,18 +1,18 @@
-"""The part of a stored output that a `result` request asks for."""
+"""The part of a stored output that a request asks for."""
 
 import json
 import re
 from typing import Any
 
 from fanout_platform import payloads
-from fanout_platform.contracts.runs import ResultRequest
+from fanout_platform.contracts.runs import Excerpt
 from fanout_platform.errors import FanoutError
 from fanout_platform.summaries import clip
 
 ARRAY_INDEX = re.compile("0|[1-9][0-9]{0,9}")
 
 
-def excerpt(stored: str | None, request: ResultRequest) -> dict[str, Any]:
+def excerpt(stored: str | None, request: Excerpt) -> dict[str, Any]:
     """The reply's `output`, as a value if it fits and as a slice of its JSON text if not."""
     if stored is None:
         return {"output": None}

@@ -17,6 +17,8 @@ SECTIONS: dict[str, dict[str, str]] = {
     WORK: {
         "map": "mapping.map_file",
         "wait": "waiting.wait",
+        "approve": "approving.approve",
+        "reject": "approving.reject",
     },
     "Run the parts one by one": {
         "migrate": "parts.migrate",

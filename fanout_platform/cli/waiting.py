@@ -15,6 +15,7 @@ from fanout_platform.cli.progress import Bar
 if TYPE_CHECKING:
     from fanout_platform import Client
     from fanout_platform.contracts.base import Operation, Request
+    from fanout_platform.contracts.executions import Execution
 
 NOT_ALL_SUCCEEDED = 1
 POLL_SECONDS = 0.5
@@ -23,18 +24,22 @@ NEEDS_A_PERSON = {"no_worker", "paused", "awaiting_approval", "lease_expired"}
 
 
 def wait(fanout_id: str, tenant: Tenant = None) -> None:
-    """Wait for a fan-out to end, and print its aggregate."""
+    """Wait for a fan-out or an execution to end, and print its outcome."""
+    from fanout_platform.client.methods import request_for
+    from fanout_platform.contracts.executions import GET
     from fanout_platform.contracts.fanouts import AGGREGATE
 
-    request = AGGREGATE.request.parse({"fanout_id": fanout_id})
+    operation: Operation[Any] = GET if fanout_id.startswith("exe_") else AGGREGATE
+    request = request_for(operation, (fanout_id,), {})
     with connect(tenant) as client:
-        call_and_wait(client, AGGREGATE, request, to_the_end=True)
+        call_and_wait(client, operation, request, to_the_end=True)
 
 
 def call_and_wait(
     client: "Client", operation: "Operation[Any]", request: "Request", *, to_the_end: bool
 ) -> None:
     from fanout_platform.cli.views import show_reply
+    from fanout_platform.contracts import executions
     from fanout_platform.contracts.fanouts import AGGREGATE, DISPATCH
 
     deadline = time.monotonic() + (math.inf if to_the_end else vars(request)["wait_seconds"])
@@ -42,9 +47,11 @@ def call_and_wait(
     request = request.model_copy(update={"wait_seconds": 0})
     reply = client.call(operation, request)
     be_patient(client)
-    if operation is DISPATCH:
+    if isinstance(reply, executions.Execution):
+        operation, reply = executions.GET, _follow_execution(client, reply, deadline)
+    elif operation is DISPATCH:
         operation, request = AGGREGATE, AGGREGATE.request.parse({"fanout_id": reply.fanout_id})
-    if not reply.finished:
+    if operation is not executions.GET and not reply.finished:
         with (
             detaching(f"{reply.fanout_id} goes on. To follow it: fanout wait {reply.fanout_id}"),
             Bar(reply.total_children) as bar,
@@ -67,10 +74,28 @@ def follow(client: "Client", fanout_id: str, bar: Bar, deadline: float = math.in
             return
         if time.monotonic() - moved_at > STALL_SECONDS:
             moved_at = time.monotonic()
-            for reason in client.explain(fanout_id).reasons:
-                if reason.code in NEEDS_A_PERSON and reason.detail not in told:
-                    told.add(reason.detail)
-                    remark(f"{reason.detail} {reason.remedy}")
+            _say_what_needs_a_person(client, fanout_id, told)
+
+
+def _follow_execution(client: "Client", reply: "Execution", deadline: float) -> "Execution":
+    """A wait with a deadline ends at a gate, as in the API. One without goes on through it."""
+    key, told = reply.execution_id, set[str]()
+    with detaching(f"{key} goes on. To follow it: fanout wait {key}"):
+        while not reply.finished and (left := deadline - time.monotonic()) > 0:
+            if reply.approval_id and deadline < math.inf:
+                break
+            if reply.approval_id:  # `get` would return at once
+                client.status(key, wait_seconds=STALL_SECONDS)
+            reply = client.executions.get(key, wait_seconds=min(left, STALL_SECONDS))
+            _say_what_needs_a_person(client, key, told)
+    return reply
+
+
+def _say_what_needs_a_person(client: "Client", public_id: str, told: set[str]) -> None:
+    for reason in client.explain(public_id).reasons:
+        if reason.code in NEEDS_A_PERSON and reason.detail not in told:
+            told.add(reason.detail)
+            remark(f"{reason.detail} {reason.remedy}")
 
 
 @contextmanager

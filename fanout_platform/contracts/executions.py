@@ -25,7 +25,7 @@ from fanout_platform.contracts.fanouts import (
     Tasks,
     TimeoutSeconds,
 )
-from fanout_platform.contracts.runs import RunRequest
+from fanout_platform.contracts.runs import Excerpt, PartBytes, RunRequest
 
 ExecutionStatus = Literal[FanoutStatus, "waiting", "rejected"]
 GROUP_SIZE = 20
@@ -46,7 +46,7 @@ class Stage(Request):
     def _is_one_kind(self) -> Self:
         if (self.tasks is None) == (self.reduce is None):
             raise ValueError("give either tasks or reduce")
-        if self.reduce is None and "group_size" in self.model_fields_set:
+        if self.reduce is None and self.group_size != GROUP_SIZE:
             raise ValueError("groupSize goes with reduce")
         return self
 
@@ -60,6 +60,7 @@ class StartRequest(DispatchOptions):
     )
     workload: Text | None = Field(None, description="The name of a workload that workers have.")
     input: Any = Field(None, description="The workload's input.")
+    max_bytes: PartBytes | None = None
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -76,7 +77,11 @@ class ExecutionRequest(Request):
     execution_id: str
 
 
-class GetExecutionRequest(ExecutionRequest):
+class CancelExecutionRequest(ExecutionRequest):
+    max_bytes: PartBytes | None = None
+
+
+class GetExecutionRequest(Excerpt, ExecutionRequest):
     wait_seconds: WaitSeconds = 0
 
 
@@ -122,6 +127,8 @@ class Execution(ExecutionSummary):
     stages: list[StageStatus]
     output: Any
     error_reason: str | None
+    output_truncated: bool = False
+    next_offset: int | None = None
 
 
 class ExecutionList(Reply):
@@ -164,7 +171,7 @@ CANCEL = Operation(
     verb="POST",
     path="/v1/executions/{execution_id}/cancel",
     description="Stop an execution and everything in it. Finished results stay.",
-    request=ExecutionRequest,
+    request=CancelExecutionRequest,
     reply=Execution,
     handler="fanout_apps.executions.control.cancel",
     role=Role.DISPATCHER,

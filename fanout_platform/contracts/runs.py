@@ -10,19 +10,30 @@ from fanout_platform.contracts.fanouts import PAGE_SIZE, FanoutRequest, PageSize
 
 LONGEST_CHARACTER_BYTES = 4
 
+PartBytes = Annotated[
+    int,
+    Field(
+        ge=LONGEST_CHARACTER_BYTES,
+        description="A larger output comes as text, in parts of this size.",
+    ),
+]
+
 
 class RunRequest(Request):
     run_id: str
 
 
-class ResultRequest(RunRequest):
+class Excerpt(Request):
+    """The part of an output that is wanted."""
+
     path: str | None = Field(
         None, max_length=1000, description="A JSON Pointer to a part of the output, as /items/0."
     )
     offset: int = Field(0, ge=0, description="The nextOffset of the part before.")
-    max_bytes: Annotated[int, Field(ge=LONGEST_CHARACTER_BYTES)] | None = Field(
-        None, description="A larger output comes as text, in parts of this size."
-    )
+    max_bytes: PartBytes | None = None
+
+
+class ResultRequest(Excerpt, RunRequest):
     include_input: bool = True
 
 

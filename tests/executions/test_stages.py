@@ -202,3 +202,10 @@ def test_a_bad_body_is_refused_whole_and_drivers_are_hidden(client, worker):
     assert run(client, good).status == "completed"
     with pytest.raises(FanoutError, match=r"unknown_workload.*--capabilities"):
         client.executions.start(workload="change")
+
+
+def test_a_large_output_comes_in_parts(client, worker):
+    done = run(client, each("text.make", [30]), max_bytes=20)
+    rest = client.executions.get(done.execution_id, offset=done.next_offset)
+    assert done.output_truncated
+    assert done.output + rest.output == f'"{"x" * 30}"'

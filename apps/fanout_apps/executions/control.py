@@ -11,11 +11,12 @@ from fanout_apps.fanouts.stopping import in_lock_order, tree_lock
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts import executions as contract
 from fanout_platform.contracts.control import CancelRequest
+from fanout_platform.contracts.runs import Excerpt
 
 
-def cancel(caller: Caller, request: contract.ExecutionRequest) -> contract.Execution:
+def cancel(caller: Caller, request: contract.CancelExecutionRequest) -> contract.Execution:
     control.cancel(caller, CancelRequest(fanout_id=find_execution(request.execution_id).public_id))
-    return read_execution(request.execution_id)
+    return read_execution(request.execution_id, Excerpt(max_bytes=request.max_bytes))
 
 
 def retry(caller: Caller, request: contract.RetryExecutionRequest) -> contract.Execution:
@@ -32,7 +33,7 @@ def retry(caller: Caller, request: contract.RetryExecutionRequest) -> contract.E
             tree = list(execution.subtree().exclude(replaced).order_by("id"))
             events.record_action(caller, "retried", execution, runs=retrying.reopen(tree, None))
             SQL.run("announce_tree", root=execution.id)
-    return read_execution(request.execution_id)
+    return read_execution(request.execution_id, Excerpt())
 
 
 def _forget_what_followed_a_failure(execution: Execution) -> None:

@@ -1,6 +1,5 @@
 """Executions as callers see them."""
 
-import json
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -14,8 +13,9 @@ from fanout_apps.fanouts.statuses import counts
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts import executions as contract
 from fanout_platform.contracts.fanouts import Counts
-from fanout_platform.contracts.runs import RunRequest
+from fanout_platform.contracts.runs import Excerpt, RunRequest
 from fanout_platform.errors import no_previous_stage, not_found
+from fanout_platform.excerpts import excerpt
 
 
 def find_execution(execution_id: str) -> Execution:
@@ -28,14 +28,14 @@ def find_execution(execution_id: str) -> Execution:
 def get(
     caller: Caller, request: contract.GetExecutionRequest
 ) -> contract.Execution | Watch[contract.Execution]:
-    read = partial(read_execution, request.execution_id)
+    read = partial(read_execution, request.execution_id, request)
     uuid = ids.parse_uuid("exe", request.execution_id)
     if not (uuid and request.wait_seconds):
         return read()
     return Watch(uuid, request.wait_seconds, read, attrgetter("at_rest"))
 
 
-def read_execution(execution_id: str) -> contract.Execution:
+def read_execution(execution_id: str, wanted: Excerpt) -> contract.Execution:
     execution = find_execution(execution_id)
     output = reason = None
     if execution.ended_at:
@@ -48,7 +48,7 @@ def read_execution(execution_id: str) -> contract.Execution:
             contract.StageStatus(fanout_id=each.public_id, status=each.status, name=each.name)
             for each in execution.stages()
         ],
-        output=json.loads(output or "null"),
+        **excerpt(output, wanted),
         error_reason=reason,
     )
 

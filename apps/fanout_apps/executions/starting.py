@@ -35,7 +35,9 @@ def start(caller: Caller, request: StartRequest) -> Execution | Watch[Execution]
     with recording_refusals():
         check_stages(caller.tenant_id, request.stages or [])
         payloads.serialize(request.input, "input", payloads.MAX_INPUT_BYTES)
-        body = {key: value for key, value in request.wire().items() if key in BODY}
+        body = {k: v for k, v in request.wire().items() if k in BODY and v is not None}
+        if request.workload is not None:
+            body["input"] = request.input
         text = payloads.dumps(body)
         payloads.check_size(payloads.byte_size(text), "The request", payloads.MAX_REQUEST_BYTES)
     batch = Batch(None, [_driver_for(caller.tenant_id, request)], [None], text)
@@ -43,7 +45,9 @@ def start(caller: Caller, request: StartRequest) -> Execution | Watch[Execution]
     uuid = ids.parse_uuid("fan", fanout_id)
     assert uuid
     read = GetExecutionRequest(
-        execution_id=ids.execution_id(uuid), wait_seconds=request.wait_seconds
+        execution_id=ids.execution_id(uuid),
+        wait_seconds=request.wait_seconds,
+        max_bytes=request.max_bytes,
     )
     return reading.get(caller, read)
 

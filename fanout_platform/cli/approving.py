@@ -1,0 +1,29 @@
+"""`fanout approve` and `fanout reject`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from fanout_platform.cli.connecting import Tenant, connect
+from fanout_platform.cli.output import show
+
+Note = Annotated[str | None, Option(help="Your reason, kept with the decision.")]
+Hash = Annotated[str | None, Option(help="Refuse unless the proposal has this hash.")]
+
+
+def approve(approval_id: str, note: Note = None, hash: Hash = None, tenant: Tenant = None) -> None:
+    """Let what an approval proposes go ahead. To read it first, run: fanout approvals list"""
+    _decide(tenant, approval_id, "approve", note=note, hash=hash)
+
+
+def reject(approval_id: str, note: Note = None, hash: Hash = None, tenant: Tenant = None) -> None:
+    """Refuse what an approval proposes."""
+    _decide(tenant, approval_id, "reject", note=note, hash=hash)
+
+
+def _decide(tenant: str | None, approval_id: str, decision: str, **options: str | None) -> None:
+    with connect(tenant) as client:
+        decided = client.approvals.decide(approval_id, decision, **options)
+    show(
+        decided.wire(), f"{approval_id} {decided.status} by {decided.decided_by}: {decided.summary}"
+    )
