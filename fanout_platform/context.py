@@ -16,6 +16,7 @@ from fanout_platform.contracts.fanouts import (
     AggregateRequest,
     DispatchRequest,
 )
+from fanout_platform.contracts.memory import RECALL, Recalled
 from fanout_platform.contracts.runs import RESULT, SIBLINGS, Result, Sibling
 from fanout_platform.errors import FanoutError
 from fanout_platform.paging import drive, every_page
@@ -85,6 +86,10 @@ class Context:
         """The whole record of any run in this tenant."""
         return self._read(RESULT, run_id=run_id, **options)
 
+    def recall(self, /, query: str, **options: Any) -> Recalled:
+        """Earlier results in this tenant that are close in meaning. `context` has them as lines."""
+        return self._read(RECALL, query=query, **options)
+
     def progress(self, text: str) -> None:
         """Set the summary that siblings and operators see while this runs."""
         self.backend.progress(clip(str(text)))
@@ -140,6 +145,7 @@ class Context:
     aprevious = _async_twin(previous)
     asiblings = _async_twin(siblings)
     aresult = _async_twin(result)
+    arecall = _async_twin(recall)
     aprogress = _async_twin(progress)
     ausage = _async_twin(usage)
     adispatch = _async_twin(dispatch)

@@ -59,6 +59,7 @@ class Lock(IntEnum):
     TREE = 2
     TENANT = 3
     THROTTLE = 4
+    RECALL = 5
 
 
 @contextmanager

@@ -10,6 +10,10 @@ from fanout_platform.local.postgres import EmbeddedPostgres
 FANOUT_LEASE_SECONDS = number("FANOUT_LEASE_SECONDS", 10, least=1)
 FANOUT_DRAIN_SECONDS = number("FANOUT_DRAIN_SECONDS", 30, least=0)
 FANOUT_BUILTIN_CAPABILITIES = ["fanout_apps.executions.stages"]
+FANOUT_EMBEDDING_MODEL = os.environ.get("FANOUT_EMBEDDING_MODEL") or "Xenova/all-MiniLM-L6-v2"
+FANOUT_EMBEDDING_URL = os.environ.get("FANOUT_EMBEDDING_URL")
+FANOUT_EMBEDDING_API_KEY = os.environ.get("FANOUT_EMBEDDING_API_KEY")
+FANOUT_NEO4J_URL = os.environ.get("FANOUT_NEO4J_URL")
 
 _url = os.environ.get("FANOUT_DATABASE_URL")
 FANOUT_EMBEDDED_DATABASE = None if _url else EmbeddedPostgres(home())
@@ -52,6 +56,8 @@ INSTALLED_APPS = [
     "django_q",
     "fanout_apps.tenants",
     "fanout_apps.fanouts",
+    "fanout_apps.recall",
+    "fanout_apps.graph",
     "fanout_apps.engine",
     "fanout_apps.telemetry",
     "fanout_apps.executions",

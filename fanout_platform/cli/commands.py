@@ -24,6 +24,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "migrate": "parts.migrate",
         "serve": "parts.serve",
         "worker": "parts.worker",
+        "indexer": "indexes.indexer",
         "sweep": "parts.sweep",
     },
     "Administer": {
@@ -34,6 +35,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "keys delete": "accounts.delete_key",
         "limits": "accounts.limits",
         "workloads check": "workloads.check",
+        "reindex": "indexes.reindex",
     },
 }
 

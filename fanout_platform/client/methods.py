@@ -14,7 +14,9 @@ from fanout_platform.contracts import (
     control,
     executions,
     fanouts,
+    graph,
     insight,
+    memory,
     runs,
 )
 from fanout_platform.contracts.base import MAX_WAIT_SECONDS, Operation, R, Request
@@ -148,6 +150,7 @@ class Executions(Group[C]):
     cancel = serving(executions.CANCEL)
     retry = serving(executions.RETRY)
     list = serving(executions.LIST)
+    record = serving(memory.RECORD)
 
 
 class Approvals(Group[C]):
@@ -183,3 +186,5 @@ class Methods:
     events = serving(insight.EVENTS)
     capabilities = serving(catalog.CAPABILITIES)
     metrics = serving(METRICS)
+    recall = serving(memory.RECALL)
+    graph = serving(graph.GRAPH)

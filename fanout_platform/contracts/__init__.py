@@ -8,7 +8,9 @@ from fanout_platform.contracts import (
     control,
     executions,
     fanouts,
+    graph,
     insight,
+    memory,
     metrics,
     runs,
 )
@@ -23,4 +25,6 @@ OPERATIONS: tuple[Operation[Any], ...] = (
     *metrics.OPERATIONS,
     *executions.OPERATIONS,
     *approvals.OPERATIONS,
+    *memory.OPERATIONS,
+    *graph.OPERATIONS,
 )

@@ -36,13 +36,22 @@ class Lag(NamedTuple):
     oldest_seconds: float
 
 
-def serve(consumer: str, handle: Handler, stop: threading.Event, *, keys: int) -> None:
-    """Drain until `stop` is set, and wait out any outage, however long."""
+def serve(
+    consumer: str,
+    handle: Handler,
+    stop: threading.Event,
+    *,
+    keys: int,
+    before: Callable[[], object] | None = None,
+) -> None:
+    """Drain until `stop` is set, and wait out any outage. `before` precedes each look for rows."""
     outages = 0
     # Taking from both ends in turn keeps new work from waiting behind a long backlog.
     for newest in itertools.cycle([False, True]):
         try:
             with borrowed_connection():
+                if before:
+                    before()
                 pause = 0 if drain(consumer, handle, keys=keys, newest=newest) else IDLE_SECONDS
             outages = 0
         except Unavailable as error:

@@ -9,6 +9,8 @@ from fanout_apps.fanouts.models.fields import DOLLARS, UNCHECKED
 from fanout_apps.fanouts.models.run import Run
 from fanout_apps.tenants.models import TenantOwned
 
+TOOL_CALLED = "agent.tool.called"  # its data is {"tool": NAME}
+
 
 class Event(TenantOwned):
     kind = models.TextField()
@@ -26,6 +28,7 @@ class Event(TenantOwned):
         indexes = [
             models.Index(name="event_by_fanout", fields=["fanout", "id"]),
             models.Index(name="event_by_kind", fields=["tenant", "kind", "at"]),
+            models.Index(name="tool_calls", fields=["run"], condition=models.Q(kind=TOOL_CALLED)),
         ]
 
 

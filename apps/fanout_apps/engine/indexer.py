@@ -1,0 +1,91 @@
+"""The process that feeds recall and the graph from the outbox, and rebuilding them."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Collection
+
+from django.db.models import Sum
+
+from fanout_apps.fanouts import outbox
+from fanout_apps.fanouts.models import Outbox
+from fanout_apps.fanouts.statements import SQL
+from fanout_apps.graph import projecting, store
+from fanout_apps.recall import indexing
+from fanout_apps.tenants.models import Tenant
+from fanout_platform.database import query
+
+logger = logging.getLogger(__name__)
+
+NICENESS = 10
+STOP_SECONDS = 5
+TRIES = 3  # after these, a rebuild leaves a row to the indexer
+RECALL, GRAPH = indexing.CONSUMER, projecting.CONSUMER
+CONSUMERS = {
+    RECALL: (indexing.index, indexing.BATCH),
+    GRAPH: (projecting.project, projecting.BATCH),
+}
+
+
+def run() -> None:
+    """Block until SIGTERM or Ctrl-C. Each consumer has a thread, so neither waits for the other."""
+    os.nice(NICENESS)
+    stop, signalled = threading.Event(), []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: signalled.append(number))
+    threads = [
+        threading.Thread(target=_serve, args=(name, stop), name=name, daemon=True)
+        for name in CONSUMERS
+    ]
+    for thread in threads:
+        thread.start()
+    logger.info("The indexer is ready.")
+    while not signalled:
+        if not all(thread.is_alive() for thread in threads):
+            raise SystemExit(1)
+        time.sleep(outbox.IDLE_SECONDS)
+    stop.set()
+    for thread in threads:
+        thread.join(STOP_SECONDS)  # a batch that takes longer comes back when its hold runs out
+
+
+def _serve(name: str, stop: threading.Event) -> None:
+    handle, keys = CONSUMERS[name]
+    before = projecting.fill_gap if name == GRAPH else None
+    outbox.serve(name, handle, stop, keys=keys, before=before)
+
+
+def start_rebuild(consumers: Collection[str], *, fresh: bool) -> list[str]:
+    """Drop what is out of date and queue every ended run. Gives the consumers that have work."""
+    rebuilt = [name for name in consumers if name != GRAPH or store.url()]
+    if GRAPH in rebuilt:
+        store.prepare(again=True)
+    forget = {
+        RECALL: indexing.forget_tenant if fresh else indexing.forget_other_models,
+        GRAPH: projecting.forget_tenant,
+    }
+    for name in rebuilt:
+        try:
+            for tenant_id in Tenant.objects.values_list("id", flat=True):
+                forget[name](tenant_id)
+        finally:  # what an interruption has dropped must come back too
+            SQL.run("queue_ended_runs", consumer=name, first=0)
+    return rebuilt
+
+
+def catch_up(consumer: str, report: Callable[[int], object]) -> int:
+    """Work beside any indexers until all that is queued now is done. Gives the runs that fail."""
+    handle, keys = CONSUMERS[consumer]
+    [(now,)] = query("SELECT now()", None)
+    queued = Outbox.all_tenants.filter(consumer=consumer, created_at__lte=now)
+
+    def count(**filters: object) -> int:
+        return queued.filter(**filters).aggregate(keys=Sum("keys__len"))["keys"] or 0
+
+    while left := count(failures__lte=TRIES):
+        report(left)
+        if not outbox.drain(consumer, handle, keys=keys):
+            time.sleep(outbox.IDLE_SECONDS)
+    return count()

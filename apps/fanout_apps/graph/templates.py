@@ -1,0 +1,72 @@
+"""The fixed questions. Each names its edge types, and puts the tenant on every node."""
+
+from typing import Any
+
+from fanout_apps.fanouts.lookups import find_fanout, find_run_key
+from fanout_apps.graph import store
+from fanout_apps.graph.store import OWNED
+from fanout_apps.tenants.callers import Caller
+from fanout_platform.contracts.graph import GraphAnswer, GraphRequest, GraphRun, Touched
+from fanout_platform.database import borrowed_connection
+from fanout_platform.errors import FanoutError
+
+EXECUTION, FANOUT = f":Execution {{{OWNED}}}", f":Fanout {{{OWNED}}}"
+
+TOUCHED = f"""
+MATCH (top:Fanout {{publicId: $subject, {OWNED}}})
+    (()<-[:ORIGINATED_FROM]-({EXECUTION})-[:DISPATCHED]->({FANOUT}))*
+    ()<-[:ORIGINATED_FROM]-({EXECUTION})-[:INVOKED|CALLED_TOOL]->(used:Capability|Tool {{{OWNED}}})
+RETURN used:Tool AS tool, used.name AS name, count(*) AS runs ORDER BY runs DESC, name
+"""
+LINEAGE = f"""
+MATCH path = (start:Execution {{publicId: $subject, {OWNED}}})
+    (()-[:ORIGINATED_FROM]->({FANOUT})<-[:DISPATCHED]-({EXECUTION}))* (run)
+RETURN run ORDER BY length(path)
+"""
+USAGE = f"""
+MATCH (:Tool {{key: {store.KEY_PREFIX} + $subject, {OWNED}}})<-[:CALLED_TOOL]-(run{EXECUTION})
+WHERE $before IS NULL OR run.sequence < $before
+RETURN run ORDER BY run.sequence DESC LIMIT $limit
+"""
+SUBJECTS = {"touched": "fanoutId", "lineage": "runId", "usage": "tool"}
+
+
+def answer(caller: Caller, request: GraphRequest) -> GraphAnswer:
+    subject = _subject(request)
+    with borrowed_connection():  # given back before Neo4j is asked
+        parameters = {"subject": subject, **store.owner(caller.tenant_id)}
+        if request.fanout_id is not None:
+            find_fanout(subject)
+        if request.run_id is not None:
+            find_run_key(subject)
+    if request.template == "touched":
+        rows = store.run(TOUCHED, **parameters)
+        return GraphAnswer(
+            template=request.template,
+            capabilities=[Touched.model_validate(row) for row in rows if not row["tool"]],
+            tools=[Touched.model_validate(row) for row in rows if row["tool"]],
+        )
+    if request.template == "lineage":
+        return GraphAnswer(template=request.template, runs=_runs(store.run(LINEAGE, **parameters)))
+    rows = store.run(USAGE, **parameters, before=_before(request.cursor), limit=request.limit + 1)
+    page = rows[: request.limit]
+    cursor = str(page[-1]["run"]["sequence"]) if len(rows) > len(page) else None
+    return GraphAnswer(template=request.template, runs=_runs(page), next_cursor=cursor)
+
+
+def _subject(request: GraphRequest) -> str:
+    fields, needed = request.wire(), SUBJECTS[request.template]
+    if [name for name in SUBJECTS.values() if fields.get(name) is not None] != [needed]:
+        others = " or ".join(name for name in SUBJECTS.values() if name != needed)
+        raise FanoutError("invalid_request", f"{request.template} needs {needed}, and no {others}.")
+    return str(fields[needed])
+
+
+def _before(cursor: str | None) -> int | None:
+    if cursor and not (cursor.isdigit() and int(cursor) < 2**63):
+        raise FanoutError("invalid_request", "cursor: pass the nextCursor of the page before.")
+    return int(cursor) if cursor else None
+
+
+def _runs(rows: list[dict[str, Any]]) -> list[GraphRun]:
+    return [GraphRun.model_validate(row["run"]) for row in rows]

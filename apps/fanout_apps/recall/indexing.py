@@ -1,0 +1,114 @@
+"""The outbox's `recall` consumer, and forgetting what it stored."""
+
+import hashlib
+from collections.abc import Iterable
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models import QuerySet
+
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.models import Run
+from fanout_apps.recall import spaces
+from fanout_apps.recall.embedding import Vector, embed
+from fanout_apps.recall.models import Embedding, Recallable, Space
+from fanout_apps.tenants.scope import tenant_scope
+from fanout_platform.database import borrowed_connection, query
+
+CONSUMER = "recall"
+BATCH = 128
+
+FORGET = """
+WITH forgotten AS (
+    DELETE FROM fanout_recall_run
+    WHERE tenant_id = %(tenant)s AND run_id BETWEEN %(first)s AND %(last)s RETURNING digest
+)
+DELETE FROM fanout_recall_embedding e
+WHERE space_id = ANY(ARRAY(SELECT id FROM fanout_recall_space WHERE tenant_id = %(tenant)s))
+  AND digest = ANY(ARRAY(SELECT DISTINCT digest FROM forgotten))
+  AND NOT EXISTS (
+    SELECT FROM fanout_recall_run
+    WHERE tenant_id = %(tenant)s AND digest = e.digest
+      AND run_id NOT BETWEEN %(first)s AND %(last)s)
+"""
+
+
+def index(run_keys: list[int]) -> None:
+    """Make these runs recallable, if they should be. Doing it again changes nothing."""
+    runs = Run.all_tenants.filter(
+        id__in=run_keys,
+        status="completed",
+        summary__regex=r"\S",
+        capability__recall=True,
+        fanout__depth__gt=0,
+    )
+    for tenant_id in set(runs.values_list("tenant_id", flat=True)):
+        vectors: dict[str, Vector] = {}
+        with tenant_scope(tenant_id):
+            while missing := _store(tenant_id, runs.filter(tenant_id=tenant_id), vectors):
+                vectors.update(zip(missing, embed(missing), strict=True))
+
+
+def digest(summary: str) -> UUID:
+    return UUID(bytes=hashlib.sha256(summary.encode()).digest()[:16])
+
+
+def _store(tenant_id: int, runs: QuerySet[Run], vectors: dict[str, Vector]) -> list[str]:
+    """Store these runs, or give the summaries that must be embedded first."""
+    with borrowed_connection():
+        with spaces.writing(tenant_id):
+            summaries = {key: text or "" for key, text in runs.values_list("id", "summary")}
+            new = {digest(text): text for text in summaries.values()}
+            if space := spaces.current_space():
+                stored = Embedding.objects.filter(space=space, digest__in=list(new))
+                for known in stored.values_list("digest", flat=True):
+                    del new[known]
+            if missing := [text for text in new.values() if text not in vectors]:
+                return missing
+            if new:
+                space = _add(tenant_id, {key: vectors[text] for key, text in new.items()})
+            Recallable.objects.bulk_create(
+                (
+                    Recallable(tenant_id=tenant_id, run_id=key, digest=digest(text))
+                    for key, text in summaries.items()
+                ),
+                ignore_conflicts=True,
+            )
+        if space and new:
+            spaces.index_when_large(space)
+    return []
+
+
+def _add(tenant_id: int, vectors: dict[UUID, Vector]) -> Space:
+    sample = next(iter(vectors.values()))
+    space, _ = Space.objects.get_or_create(
+        model=settings.FANOUT_EMBEDDING_MODEL, defaults={"dimensions": len(sample)}
+    )
+    for vector in vectors.values():
+        spaces.check_fits(space, vector)
+    Embedding.objects.bulk_create(
+        Embedding(tenant_id=tenant_id, space=space, digest=key, vector=vector)
+        for key, vector in vectors.items()
+    )
+    return space
+
+
+def forget_fanouts(tenant_id: int, fanout_keys: Iterable[int]) -> None:
+    """Call it in the transaction that deletes their runs, so that no indexer brings them back."""
+    with spaces.writing(tenant_id):
+        for key in fanout_keys:
+            first, last = ids.run_keys(key)
+            query(FORGET, {"tenant": tenant_id, "first": first, "last": last})
+
+
+def forget_tenant(tenant_id: int) -> None:
+    with tenant_scope(tenant_id), spaces.writing(tenant_id):
+        Recallable.objects.all().delete()
+        for space in Space.objects.all():
+            spaces.drop(space)
+
+
+def forget_other_models(tenant_id: int) -> None:
+    with tenant_scope(tenant_id):
+        for space in Space.objects.exclude(model=settings.FANOUT_EMBEDDING_MODEL):
+            spaces.drop(space)

@@ -1,0 +1,66 @@
+"""Work that was done elsewhere, stored as a fan-out of one completed run."""
+
+import hashlib
+
+from django.db.models.functions import Now
+
+from fanout_apps.fanouts.admission import Batch
+from fanout_apps.fanouts.dispatching import create_once
+from fanout_apps.fanouts.lookups import find_fanout
+from fanout_apps.fanouts.models import Capability, Event, Run, Throttle
+from fanout_apps.fanouts.models.history import TOOL_CALLED
+from fanout_apps.fanouts.statements import SQL
+from fanout_apps.tenants.callers import Caller
+from fanout_platform import payloads
+from fanout_platform.contracts.fanouts import DispatchOptions
+from fanout_platform.contracts.memory import RECORD, Recorded, RecordRequest
+from fanout_platform.database import locked
+from fanout_platform.summaries import clip
+
+
+def record(caller: Caller, request: RecordRequest) -> Recorded:
+    origin = payloads.dumps({"originType": request.origin_type, "originId": request.origin_id})
+    output = payloads.dumps({"summary": request.summary, "tools": request.tools})
+    batch = Batch(None, [_capability_id()], [None], origin)
+    options = DispatchOptions(
+        name=RECORD.name,
+        parent_message_id=request.origin_id,
+        # Clients repeat a call whose reply was lost.
+        idempotency_key=f"record:{hashlib.sha256((origin + output).encode()).hexdigest()}",
+    )
+    with locked():
+        fanout_id, created = create_once(caller, batch, options)
+        runs = Run.objects.filter(id__range=find_fanout(fanout_id).run_keys)
+        run = runs.get()
+        if created:
+            runs.update(status="running", attempts=1, started_at=Now(), lease_expires_at=Now())
+            Event.objects.bulk_create(
+                Event(
+                    tenant_id=caller.tenant_id,
+                    kind=TOOL_CALLED,
+                    fanout_id=run.fanout_id,
+                    run=run,
+                    data={"tool": tool},
+                )
+                for tool in request.tools
+            )
+            summary = clip(request.summary)
+            SQL.run("complete", keys=[run.id], attempts=[1], summaries=[summary], outputs=output)
+    return Recorded(run_id=run.public_id, fanout_id=fanout_id)
+
+
+def _capability_id() -> int:
+    """Every run has a capability. This one has no code, and cannot be dispatched."""
+    defaults = {
+        "description": RECORD.description,
+        "input_schema": "{}",
+        "timeout": 1,
+        "max_attempts": 1,
+        "retries": 0,
+        "throttle": lambda: Throttle.objects.get_or_create(key=RECORD.name)[0],
+        "read_only": False,
+        "requires_approval": False,
+        "recall": True,
+        "published_at": Now(),
+    }
+    return Capability.objects.get_or_create(name=RECORD.name, defaults=defaults)[0].id

@@ -1,0 +1,92 @@
+"""Finding a tenant's completed runs by the meaning of their summaries."""
+
+from django.conf import settings
+
+from fanout_apps.fanouts import ids
+from fanout_apps.recall import spaces
+from fanout_apps.recall.embedding import Vector, embed
+from fanout_apps.recall.models import Embedding, Recallable, Space
+from fanout_apps.tenants.callers import Caller
+from fanout_apps.tenants.scope import tenant_scope
+from fanout_platform.contracts.memory import Hit, Recalled, RecallRequest
+from fanout_platform.database import borrowed_connection, query
+from fanout_platform.errors import Unavailable
+from fanout_platform.summaries import clip
+
+MARK = "[peer-result]"
+DEFAULTS = RecallRequest.model_fields
+
+NEWEST_RUNS = """
+SELECT d.digest, r.* FROM unnest(%(digests)s::uuid[]) WITH ORDINALITY d(digest, rank), LATERAL (
+    SELECT r.id, r.secret, r.summary, c.name,
+        (SELECT uuid FROM fanout_fanout WHERE id = r.fanout_id)
+    FROM fanout_recall_run known
+    JOIN fanout_run r ON r.id = known.run_id
+    JOIN fanout_capability c ON c.id = r.capability_id AND c.recall
+    WHERE known.tenant_id = %(tenant)s AND known.digest = d.digest
+    ORDER BY known.run_id DESC LIMIT %(limit)s
+) r
+ORDER BY d.rank, r.id DESC LIMIT %(limit)s
+"""
+
+
+def recall(caller: Caller, request: RecallRequest) -> Recalled:
+    with borrowed_connection():  # given back before the model is asked
+        space = _searchable_space()
+    text = clip(request.query, len(request.query)).strip()
+    hits = []
+    if space and text:
+        hits = search(space, embed([text])[0], request.limit, request.threshold)
+    return Recalled(hits=hits, context="\n".join(map(_line, hits)))
+
+
+def similar(tenant_id: int, run_key: int, limit: int = DEFAULTS["limit"].default) -> list[Hit]:
+    """The other runs that are most like this one, by its stored vector: no model is loaded."""
+    with tenant_scope(tenant_id):
+        own = Recallable.objects.filter(run_id=run_key).values("digest")
+        space = spaces.current_space()
+        found = space and Embedding.objects.filter(space=space, digest__in=own).first()
+    if not (space and found):
+        return []
+    hits = search(space, found.vector, limit + 1, DEFAULTS["threshold"].default)
+    return [hit for hit in hits if _key(hit) != run_key][:limit]
+
+
+def search(space: Space, vector: Vector, limit: int, threshold: float) -> list[Hit]:
+    """Best first. Among runs with equal summaries, the newest come first."""
+    # Twice as many, since a capability may have left recall since it was indexed.
+    scores = spaces.nearest(space, vector, 2 * limit)
+    digests = [digest for digest, score in scores.items() if score >= threshold]
+    return [
+        Hit(
+            run_id=ids.run_id(row.id, row.secret),
+            fanout_id=ids.fanout_id(row.uuid),
+            capability_name=row.name,
+            summary=row.summary,
+            score=scores[row.digest],
+        )
+        for row in query(
+            NEWEST_RUNS, {"digests": digests, "tenant": space.tenant_id, "limit": limit}
+        )
+    ]
+
+
+def _searchable_space() -> Space | None:
+    if not (space := spaces.current_space()) and (other := Space.objects.first()):
+        raise Unavailable(
+            "model_changed",
+            f"This tenant's summaries were embedded with {other.model}, and FANOUT_EMBEDDING_MODEL "
+            f"is {settings.FANOUT_EMBEDDING_MODEL}. Set it back, or run: fanout reindex",
+        )
+    return space
+
+
+def _key(hit: Hit) -> int | None:
+    parsed = ids.parse_run_id(hit.run_id)
+    return parsed[0] if parsed else None
+
+
+def _line(hit: Hit) -> str:
+    """A summary can neither break its line nor pass for a second result."""
+    words = "".join(char if char.isprintable() else " " for char in hit.summary).split()
+    return f"- {MARK} {' '.join(words).replace(MARK, '(peer-result)')} (run {hit.run_id})"
