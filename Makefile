@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo up test lint format lock
+.PHONY: install demo up test lint format lock chromium screenshot
 
 install: $(INSTALLED)
 
@@ -20,8 +20,20 @@ demo: install
 up: install
 	$(BIN)/fanout up
 
-test: lint
+test: lint chromium
 	$(BIN)/pytest -n 3 --dist loadfile
+
+# The browser tests use the system's Chromium, or the browser that CHROMIUM names.
+chromium:
+	@[ -n "$$CHROMIUM" ] || command -v chromium > /dev/null || { \
+		[ "$$(id -u)" = 0 ] || as_root="sudo -n"; \
+		$$as_root apt-get update -qq && \
+		$$as_root apt-get install -qq --no-install-recommends chromium > /dev/null; \
+	} || echo "The browser tests need Chromium. Install it (sudo apt-get install chromium)," \
+		"or set CHROMIUM to the path of Chrome or Chromium."
+
+screenshot: install chromium
+	$(BIN)/pytest --quiet tests/console/screenshots.py
 
 lint: install
 	$(BIN)/ruff check

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from fanout_platform.console_settings import *  # noqa: F403
 from fanout_platform.environment import number, postgres
 from fanout_platform.local.home import home, secret
 from fanout_platform.local.postgres import EmbeddedPostgres
@@ -51,8 +52,14 @@ USE_I18N = False
 ROOT_URLCONF = "fanout_platform.urls"
 
 INSTALLED_APPS = [
+    "fanout_apps.console.apps.ThemeConfig",
+    "fanout_apps.console.apps.AdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "axes",
     "django_q",
     "fanout_apps.tenants",
     "fanout_apps.fanouts",
@@ -62,9 +69,21 @@ INSTALLED_APPS = [
     "fanout_apps.telemetry",
     "fanout_apps.executions",
     "fanout_apps.api",
+    "fanout_apps.console",
 ]
 
-MIDDLEWARE: list[str] = []
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "servestatic.middleware.ServeStaticMiddleware",
+    "fanout_apps.console.middleware.SecureCookies",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
+]
 
 _package = Path(__file__).resolve().parent
 TEMPLATES = [
@@ -73,6 +92,13 @@ TEMPLATES = [
         # A wheel carries the templates inside the package, and a checkout beside it.
         "DIRS": [_package / "templates", _package.parent / "templates"],
         "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
     }
 ]
 

@@ -1,1 +1,7 @@
-urlpatterns: list[object] = []
+from django.urls import include, path
+from django.views.generic import RedirectView
+
+urlpatterns = [
+    path("", RedirectView.as_view(pattern_name="admin:index")),
+    path("admin/", include("fanout_apps.console.urls")),
+]

@@ -120,9 +120,9 @@ def backoff(failures: int, longest: float) -> float:
     return min(2.0 ** min(failures, 30), longest) * random.uniform(0.5, 1)
 
 
-def lag(tenant_id: int | None = None) -> dict[str, Lag]:
-    """How far behind each consumer is, in one tenant or in all. One that is not is left out."""
-    rows = Outbox.all_tenants.filter(Q() if tenant_id is None else Q(tenant_id=tenant_id))
+def lag(*tenant_ids: int) -> dict[str, Lag]:
+    """How far behind each consumer is, in some tenants or in all. One that is not is left out."""
+    rows = Outbox.all_tenants.filter(Q(tenant_id__in=tenant_ids) if tenant_ids else Q())
     figures = rows.values("consumer").annotate(
         waiting=Sum("keys__len"),
         failing=Count("id", filter=Q(failures__gt=1)),

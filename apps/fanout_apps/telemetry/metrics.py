@@ -95,8 +95,8 @@ def _load(window: Window) -> Iterator[Figure]:
 
 def _lag(window: Window) -> Iterator[Figure]:
     lags: dict[str, list[outbox.Lag]] = defaultdict(list, recall=[], graph=[], webhook=[])
-    for tenant_id in window.tenant_ids:
-        for consumer, lag in outbox.lag(tenant_id).items():
+    if window.tenant_ids:
+        for consumer, lag in outbox.lag(*window.tenant_ids).items():
             lags[consumer.partition(":")[0]].append(lag)
     for consumer, behind in lags.items():
         oldest = max((lag.oldest_seconds for lag in behind), default=0)

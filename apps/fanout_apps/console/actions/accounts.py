@@ -1,0 +1,150 @@
+"""Actions on tenants, limits and keys."""
+
+from datetime import timedelta
+
+from django import forms
+from django.shortcuts import get_object_or_404
+from django.utils import timezone
+
+from fanout_apps.console.actions.base import Action, Done, Fields, Target, named, owned
+from fanout_apps.console.viewer import Viewer
+from fanout_apps.tenants import accounts
+from fanout_apps.tenants.models import ApiKey, Organization, Tenant
+from fanout_platform.contracts.base import Role
+from fanout_platform.errors import Forbidden
+
+COUNTED_LIMITS = ("width", "depth", "descendants", "concurrency")
+
+
+class LimitsForm(forms.Form):
+    concurrency = forms.IntegerField(
+        min_value=1, required=False, help_text="A tenant's runs at once. Empty is no limit."
+    )
+    width = forms.IntegerField(help_text="Tasks in one dispatch.")
+    depth = forms.IntegerField(help_text="Levels of fan-outs.")
+    descendants = forms.IntegerField(help_text="Runs under one root.")
+    capabilities = forms.CharField(
+        required=False, help_text="Globs with spaces between them, as docs.* Empty allows all."
+    )
+
+
+class KeyForm(forms.Form):
+    name = forms.CharField(max_length=255, required=False, help_text="What will use it.")
+    role = forms.ChoiceField(choices=[(role.value, role.value) for role in Role])
+    days = forms.IntegerField(
+        label="Days until it expires",
+        min_value=1,
+        max_value=36500,
+        required=False,
+        help_text="Empty is never.",
+    )
+
+
+class TenantForm(forms.Form):
+    name = forms.CharField(help_text="ORG/WORKSPACE, as in acme/prod.")
+
+
+def find_tenant(viewer: Viewer, name: str) -> Target:
+    tenant = named(viewer.tenants, name)
+    return Target(name, name, tenant.organization_id, tenant)
+
+
+def _find_organization(viewer: Viewer, name: str) -> Target:
+    organization = named(viewer.organizations, name)
+    return Target(name, name, organization.id, organization)
+
+
+def _find_key(viewer: Viewer, public_id: str) -> Target:
+    key = get_object_or_404(viewer.rows(ApiKey), public_id=public_id)
+    return owned(viewer, key, public_id, key.name)
+
+
+def _current_limits(organization: Organization) -> Fields:
+    counted = {name: getattr(organization, name) for name in COUNTED_LIMITS}
+    return counted | {"capabilities": " ".join(organization.capabilities)}
+
+
+def _set_limits(viewer: Viewer, organization: Organization, fields: Fields) -> Done:
+    before = _current_limits(organization)
+    wanted = {
+        **fields,
+        "concurrency": fields["concurrency"] or 0,
+        "capabilities": fields["capabilities"].split(),
+    }
+    # Only what was edited is sent, so that a higher width lifts the descendants with it.
+    edited = {name: wanted[name] for name in before if fields[name] != before[name]}
+    after = _current_limits(accounts.set_limits(organization.name, accounts.Limits.parse(edited)))
+    changes = [
+        f"{name} from {before[name] or 'no limit'} to {after[name] or 'no limit'}"
+        for name in before
+        if before[name] != after[name]
+    ]
+    return Done(f"Changed {', '.join(changes) or 'nothing'}.")
+
+
+def _create_key(viewer: Viewer, tenant: Tenant, fields: Fields) -> Done:
+    role = Role(fields["role"])
+    # A key would otherwise be a way to a permission that its maker lacks.
+    if (role is Role.APPROVER and not viewer.may_in("approve", tenant.id)) or (
+        role is Role.DISPATCHER and not viewer.may_in("operate", tenant.id)
+    ):
+        raise Forbidden("forbidden", f"A {role} key could do more than you may. Ask a superuser.")
+    expires_at = timezone.now() + timedelta(days=fields["days"]) if fields["days"] else None
+    key, secret = accounts.create_key(tenant.name, role, name=fields["name"], expires_at=expires_at)
+    return Done(f"Made the {role} key {key.public_id}.", secret)
+
+
+def _revoke_key(viewer: Viewer, key: ApiKey, fields: Fields) -> Done:
+    accounts.revoke_key(key.public_id)
+    return Done("Revoked.")
+
+
+def _create_tenant(viewer: Viewer, _: None, fields: Fields) -> Done:
+    managed = [o.name for o in viewer.organizations.values() if viewer.may("manage", o.id)]
+    if not viewer.sees_all and fields["name"].partition("/")[0] not in managed:
+        raise Forbidden("forbidden", f"You can add tenants only to {', '.join(managed)}.")
+    return Done(f"Made {accounts.create_tenant(fields['name'])}.")
+
+
+ACTIONS = (
+    Action(
+        name="limits",
+        label="Change limits",
+        consequence="They apply at once to each of the organization's tenants.",
+        permission="manage",
+        find=_find_organization,
+        perform=_set_limits,
+        form=LimitsForm,
+        initial=_current_limits,
+        bulk=False,
+    ),
+    Action(
+        name="create-key",
+        label="Create key",
+        consequence="The key is shown once. Only its hash is stored.",
+        permission="manage",
+        find=find_tenant,
+        perform=_create_key,
+        form=KeyForm,
+        bulk=False,
+    ),
+    Action(
+        name="revoke-key",
+        label="Revoke",
+        consequence="Every request with the key is refused from now on. This cannot be undone.",
+        permission="manage",
+        find=_find_key,
+        perform=_revoke_key,
+        destructive=True,
+    ),
+    Action(
+        name="create-tenant",
+        label="Create tenant",
+        consequence="A tenant has its own keys, work and recall.",
+        permission="manage",
+        find=lambda viewer, _: Target("new", "A new tenant"),
+        perform=_create_tenant,
+        form=TenantForm,
+        bulk=False,
+    ),
+)

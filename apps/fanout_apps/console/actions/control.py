@@ -1,0 +1,119 @@
+"""Actions on work. Each is the API's own operation."""
+
+from functools import partial
+from typing import Any
+
+from django import forms
+
+from fanout_apps.console.actions.base import Action, Done, Fields, Target, owned
+from fanout_apps.console.viewer import Viewer
+from fanout_apps.fanouts.invoking import invoke
+from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.sweeping import sweep
+from fanout_platform.contracts.base import Operation
+from fanout_platform.contracts.control import CANCEL, PAUSE, RESUME, RETRY
+
+SWEEP_SECONDS = 5
+
+
+class RetryForm(forms.Form):
+    max_cost_usd = forms.FloatField(
+        label="New budget in US dollars",
+        required=False,
+        help_text="What it has spent still counts. Empty keeps the budget.",
+    )
+    timeout_seconds = forms.FloatField(
+        label="New timeout in seconds",
+        required=False,
+        help_text="The clock starts again. Empty keeps the timeout.",
+    )
+
+
+class RunIds(forms.MultipleChoiceField):
+    widget = forms.MultipleHiddenInput
+    default_error_messages = {"required": "No run is selected. Go back and select some."}
+
+    def valid_value(self, value: str) -> bool:
+        return True  # the operation knows its fan-out's children
+
+
+class RunsForm(forms.Form):
+    run_ids = RunIds()
+
+
+class RetryRunsForm(RetryForm, RunsForm):
+    pass
+
+
+def _find(viewer: Viewer, public_id: str) -> Target:
+    fanout = viewer.fanout(public_id)
+    return owned(viewer, fanout, public_id, fanout.name)
+
+
+def _control(
+    operation: Operation[Any], verb: str, viewer: Viewer, fanout: Fanout, fields: Fields
+) -> Done:
+    request = operation.request.parse({"fanout_id": fanout.public_id, **fields})
+    status = invoke(viewer.caller(fanout.tenant_id), operation, request).status
+    if fanout.ended_at and status == fanout.status and operation is not RETRY:
+        return Done("It had already ended, so nothing changed.")
+    if operation is RETRY and fanout.completed == fanout.total:
+        return Done("Every run had succeeded, so nothing changed.")
+    runs = fields.get("run_ids")
+    return Done(f"{verb} {len(runs)} of its runs." if runs else f"{verb}.")
+
+
+def _sweep(viewer: Viewer, _: None, fields: Fields) -> Done:
+    swept = sweep(stopping_seconds=SWEEP_SECONDS)
+    if not viewer.sees_all:  # the counts are of every organization
+        return Done("Swept.")
+    return Done(
+        f"Swept: {swept.reclaimed} runs freed, {swept.woken} woken and {swept.stopped} stopped."
+    )
+
+
+def _action(operation: Operation[Any], verb: str, label: str, **options: Any) -> Action:
+    options.setdefault("consequence", operation.description)
+    return Action(
+        name=label.lower().replace(" ", "-"),
+        label=label,
+        permission="operate",
+        find=_find,
+        perform=partial(_control, operation, verb),
+        **options,
+    )
+
+
+ACTIONS = (
+    _action(CANCEL, "Cancelled", "Cancel", destructive=True),
+    _action(PAUSE, "Paused", "Pause"),
+    _action(RESUME, "Resumed", "Resume", consequence="Let its runs start again."),
+    _action(RETRY, "Retried", "Retry", form=RetryForm),
+    _action(
+        CANCEL,
+        "Cancelled",
+        "Cancel runs",
+        consequence="Stop the selected runs and everything below them. Their siblings go on.",
+        form=RunsForm,
+        destructive=True,
+        bulk=False,
+    ),
+    _action(
+        RETRY,
+        "Retried",
+        "Retry runs",
+        consequence="Run the selected runs again, if they failed or were cancelled.",
+        form=RetryRunsForm,
+        bulk=False,
+    ),
+    Action(
+        name="sweep",
+        label="Sweep now",
+        consequence="Free the runs whose leases have expired, and enforce deadlines. "
+        "Runs with a live worker are not touched.",
+        permission="operate",
+        find=lambda viewer, _: Target("all", "All overdue work"),
+        perform=_sweep,
+        bulk=False,
+    ),
+)

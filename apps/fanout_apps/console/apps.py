@@ -1,0 +1,23 @@
+from django.apps import AppConfig
+from django.contrib.admin.apps import SimpleAdminConfig
+
+
+class ConsoleConfig(AppConfig):
+    default = True
+    name = "fanout_apps.console"
+    label = "fanout_console"
+    verbose_name = "Console"
+
+
+class AdminConfig(SimpleAdminConfig):
+    """Pages are discovered by the URL conf, which workers and commands never load."""
+
+    default = False
+    default_site = "fanout_apps.console.site.ConsoleSite"
+
+
+class ThemeConfig(AppConfig):
+    """Unfold's templates and files. Its own config would import all of it in every process."""
+
+    default = False
+    name = "unfold"

@@ -1,0 +1,37 @@
+from django.conf import settings
+from django.db import models
+from django.db.models.functions import Now
+
+from fanout_apps.tenants.models import Organization
+
+
+class Membership(models.Model):
+    """Lets a member of staff see an organization, and says what else they may do in it."""
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    organization = models.ForeignKey(Organization, models.CASCADE, related_name="+")
+    operate = models.BooleanField(default=False, help_text="Cancel, pause, resume, retry, sweep.")
+    approve = models.BooleanField(default=False, help_text="Approve and reject.")
+    manage = models.BooleanField(default=False, help_text="Tenants, limits, keys and webhooks.")
+
+    class Meta:
+        db_table = "fanout_membership"
+        constraints = [models.UniqueConstraint(name="member_once", fields=["user", "organization"])]
+
+    def __str__(self) -> str:
+        return str(self.organization)
+
+
+class AuditRecord(models.Model):
+    """One confirmed action on one thing, whether it was carried out or refused."""
+
+    at = models.DateTimeField(db_default=Now())
+    actor = models.TextField()
+    organization = models.ForeignKey(Organization, models.CASCADE, null=True, related_name="+")
+    action = models.TextField()
+    target = models.TextField()
+    outcome = models.TextField()
+    refused = models.BooleanField()
+
+    class Meta:
+        db_table = "fanout_audit"

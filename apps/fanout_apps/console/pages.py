@@ -1,0 +1,80 @@
+"""What all pages share: the viewer, the frame around them, and paging without a count."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, Generic, TypeVar
+
+from django.contrib import admin
+from django.db.models import Model, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from fanout_apps.console.viewer import Viewer
+from fanout_platform.database import borrowed_connection
+from fanout_platform.errors import FanoutError
+
+PAGE_SIZE = 50
+NOT_FOUND = "There is nothing with that id in your organizations. It may have been pruned."
+M = TypeVar("M", bound=Model)
+View = Callable[..., HttpResponse]
+
+
+class Request(HttpRequest):
+    viewer: Viewer
+
+
+def page(view: View) -> View:
+    """A view for staff alone, whose refusals are pages that name the cause."""
+
+    def with_viewer(request: Request, **arguments: Any) -> HttpResponse:
+        request.viewer = Viewer(request.user)
+        try:
+            if "\0" in request.path or any("\0" in "".join(v) for _, v in request.GET.lists()):
+                raise Http404  # PostgreSQL cannot hold a NUL, so nothing has one
+            return view(request, **arguments)
+        except Http404:
+            return show(request, "problem", "Not found", status=404, detail=NOT_FOUND)
+        except FanoutError as error:
+            return show(request, "problem", "Refused", status=error.status, detail=error.detail)
+
+    for_staff = admin.site.admin_view(with_viewer)
+
+    @wraps(view)
+    def despite_outages(request: Request, **arguments: Any) -> HttpResponse:
+        try:
+            with borrowed_connection():
+                return for_staff(request, **arguments)
+        except FanoutError as outage:
+            return HttpResponse(outage.detail, content_type="text/plain", status=outage.status)
+
+    return despite_outages
+
+
+def show(
+    request: Request, template: str, title: str, /, *, status: int = 200, **context: Any
+) -> HttpResponse:
+    frame = admin.site.each_context(request) | {"title": title, "viewer": request.viewer}
+    return render(request, f"console/{template}.html", frame | context, status=status)
+
+
+def number(request: HttpRequest, name: str) -> int:
+    """A position from the query string. Anything else is the start."""
+    given = request.GET.get(name, "")
+    return int(given) if given.isdecimal() and len(given) < 19 else 0
+
+
+@dataclass
+class Page(Generic[M]):
+    rows: list[M]
+    older: int | None
+
+
+def newest_first(request: HttpRequest, rows: QuerySet[M]) -> Page[M]:
+    found = list(from_cursor(request, rows)[: PAGE_SIZE + 1])
+    return Page(found[:PAGE_SIZE], found[PAGE_SIZE - 1].pk if len(found) > PAGE_SIZE else None)
+
+
+def from_cursor(request: HttpRequest, rows: QuerySet[M]) -> QuerySet[M]:
+    before = number(request, "before")
+    return (rows.filter(pk__lt=before) if before else rows).order_by("-pk")

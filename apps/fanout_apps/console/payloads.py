@@ -1,0 +1,39 @@
+"""A run's input and output, a part at a time."""
+
+import json
+from dataclasses import dataclass
+
+from django.db.models.functions import Substr
+
+from fanout_apps.fanouts.models import Run
+
+NAMES = ("input", "output", "error")
+PART_CHARS = 32_000
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    text: str | None
+    next_offset: int | None
+
+
+def read_part(run: Run, name: str, offset: int = 0) -> Part:
+    stored = Run.all_tenants.filter(id=run.id)
+    text = stored.values_list(Substr(name, offset + 1, PART_CHARS + 1), flat=True).first()
+    if text and len(text) > PART_CHARS:
+        return Part(name, text[:PART_CHARS], offset + PART_CHARS)
+    if text and not offset and name != "error":
+        text = pretty(json.loads(text))
+    return Part(name, text, None)
+
+
+def pretty(value: object) -> str:
+    return visible(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def visible(text: str) -> str:
+    """With an escape for each character that is invisible, invalid or reorders its neighbours."""
+    return "".join(
+        char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text
+    )

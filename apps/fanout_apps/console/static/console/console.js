@@ -1,0 +1,48 @@
+// Keeps a page with live work up to date, without pulling it from under someone who is using it.
+const REFRESH_MS = 3000;
+
+function inUse(region) {
+  const selection = getSelection();
+  return (
+    region.querySelector(":checked, select:focus, input[type=search]:focus, [data-expanded]") ||
+    (!selection.isCollapsed && region.contains(selection.anchorNode))
+  );
+}
+
+async function refresh(region) {
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(20000) });
+  if (response.redirected) return location.reload(); // the login has expired
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const fresh = page.getElementById("region");
+  if (!fresh) throw new Error(`The server answered ${response.status}`);
+  if (inUse(region)) return;
+  for (const details of region.querySelectorAll("details[id]")) {
+    page.getElementById(details.id)?.toggleAttribute("open", details.open);
+  }
+  const scrolled = [...region.querySelectorAll(".c-scroll")].map((box) => box.scrollLeft);
+  region.replaceWith(fresh);
+  fresh.querySelectorAll(".c-scroll").forEach((box, n) => (box.scrollLeft = scrolled[n] ?? 0));
+  htmx.process(fresh);
+}
+
+async function keepFresh() {
+  const region = document.querySelector("#region[data-live]");
+  if (!region) return;
+  if (!document.hidden && !inUse(region)) {
+    const failed = await refresh(region).then(() => false, () => true);
+    document.getElementById("stale").hidden = !failed;
+  }
+  setTimeout(keepFresh, REFRESH_MS);
+}
+
+setTimeout(keepFresh, REFRESH_MS);
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches("[data-select-all]")) {
+    for (const box of target.form.querySelectorAll("tbody [type=checkbox]")) {
+      box.checked = target.checked;
+    }
+  } else if (target.matches(".c-filters :is(select, [type=checkbox])")) {
+    target.form.requestSubmit();
+  }
+});

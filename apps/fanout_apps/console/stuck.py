@@ -1,0 +1,44 @@
+"""Which fan-outs are stuck, in one query for any number of them, and the way out of each."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from fanout_apps.console.statements import SQL
+from fanout_apps.console.viewer import Viewer
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.models import Worker
+
+PATIENCE = timedelta(minutes=1)
+# The most urgent first.
+LABELS = {
+    "paused": "Paused",
+    "no_worker": "No live worker has {capability}",
+    "lease_expired": "Its worker is gone, and nothing has swept",
+    "awaiting_approval": "Waiting for an approval",
+    "tenant_limit": "The tenant is at its limit of runs at once",
+    "rate_limited": "Held back by a Retry with hold",
+    "not_started": "Queued for over a minute behind a limit or busy workers",
+}
+
+
+@dataclass(frozen=True)
+class Stuck:
+    code: str
+    label: str
+
+
+def stuck_fanouts(viewer: Viewer) -> dict[int, Stuck]:
+    """By fan-out key. Whatever is above a stuck fan-out is stuck for the same reason."""
+    offers = Worker.live.values_list("capability_ids", flat=True)
+    rows = SQL.run(
+        "stuck",
+        tenants=list(viewer.tenants),
+        offered=list({capability for offer in offers for capability in offer}),
+        patience=PATIENCE,
+    )
+    found: dict[int, Stuck] = {}
+    for row in sorted(rows, key=lambda row: list(LABELS).index(row.code)):
+        stuck = Stuck(row.code, LABELS[row.code].format(capability=row.capability))
+        for key in (row.id, *map(ids.fanout_key_of, row.ancestor_runs)):
+            found.setdefault(key, stuck)
+    return found

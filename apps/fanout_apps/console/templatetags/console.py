@@ -1,0 +1,146 @@
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from urllib.parse import urlencode
+
+from django import template
+from django.template.defaultfilters import filesizeformat
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import format_html
+
+from fanout_apps.console import payloads
+from fanout_apps.console.actions import ACTIONS
+from fanout_apps.console.timeline import EVENT_WORDS
+from fanout_apps.console.viewer import Viewer
+from fanout_apps.console.views.going import PUBLIC_ID
+from fanout_apps.fanouts.models import Event
+from fanout_apps.tenants.models import TenantOwned
+
+register = template.Library()
+register.filter("pretty", payloads.pretty)
+register.filter("visible", payloads.visible)
+register.filter("is_public_id", lambda text: PUBLIC_ID.fullmatch(text))
+
+UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+@register.filter
+def at(mapping: dict[Any, Any], key: Any) -> Any:
+    return mapping.get(key) if mapping else None
+
+
+@register.filter
+def pick(mapping: dict[Any, Any], keys: list[Any]) -> list[Any]:
+    return [mapping[key] for key in keys if key in mapping]
+
+
+@register.filter
+def duration(span: timedelta | float) -> str:
+    seconds = max(span.total_seconds() if isinstance(span, timedelta) else span, 0)
+    for unit, size in UNITS:
+        if seconds >= size:
+            count = seconds / size
+            return f"{round(count, 1 if count < 10 else 0):g} {unit}"
+    return f"{seconds * 1000:.0f} ms"
+
+
+@register.filter
+def until(start: datetime | None, end: datetime | None) -> str:
+    return duration((end or timezone.now()) - start) if start else "-"
+
+
+@register.filter
+def ago(moment: datetime | None) -> str:
+    if moment is None:
+        return "-"
+    seconds = (timezone.now() - moment).total_seconds()
+    span = duration(round(abs(seconds)))
+    words = "just now" if abs(seconds) < 1 else f"{span} ago" if seconds > 0 else f"in {span}"
+    return format_html('<time title="{} UTC">{}</time>', f"{moment:%Y-%m-%d %H:%M:%S}", words)
+
+
+@register.filter
+def dollars(cost: Decimal | float) -> str:
+    return f"${cost:,.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
+
+
+@register.filter
+def amount(value: float | None, unit: str) -> str:
+    if value is None:
+        return "-"
+    plain = f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 2):g}"
+    return {
+        "usd": dollars(value),
+        "seconds": duration(value),
+        "ratio": f"{value:.0%}",
+        "bytes": filesizeformat(value),
+        "per_second": f"{plain} / s",
+    }.get(unit, plain)
+
+
+@register.filter
+def share(part: float, whole: float) -> str:
+    return f"{100 * part / (whole or 1):.2f}%"
+
+
+@register.filter
+def badge(status: str, words: str = "") -> str:
+    return format_html(
+        '<span class="c-badge {}">{}</span>', status, words or status.replace("_", " ")
+    )
+
+
+@register.filter
+def event_badge(event: Event) -> str:
+    words, tone = EVENT_WORDS[event.kind]
+    return badge(tone, words)
+
+
+@register.filter
+def event_tone(event: Event) -> str:
+    return EVENT_WORDS[event.kind][1]
+
+
+@register.filter
+def link(public_id: str, words: str | None = None) -> str:
+    """A link to the page of any public id, which is shortened if there are no words for it."""
+    url = reverse("admin:go", args=[public_id])
+    if words:
+        return format_html('<a class="c-link" href="{}">{}</a>', url, words)
+    return format_html('<a class="c-link c-id" href="{}">{}</a>', url, public_id[:12])
+
+
+@register.simple_tag(takes_context=True)
+def button(context: Any, name: str, target: str, style: str = "", **query: str) -> str:
+    """A link to an action's confirmation, which comes back to this page."""
+    query |= {"id": target, "next": context.request.get_full_path()}
+    url = f"{reverse('admin:act', args=[name])}?{urlencode(query)}"
+    return format_html('<a class="c-button {}" href="{}">{}</a>', style, url, ACTIONS[name].label)
+
+
+@register.simple_tag
+def bulk_button(name: str) -> str:
+    """Sends the rows that are selected in its form to an action's confirmation."""
+    url = reverse("admin:act", args=[name])
+    return format_html(
+        '<button class="c-button" formaction="{}">{}</button>', url, ACTIONS[name].label
+    )
+
+
+@register.simple_tag(takes_context=True)
+def may(context: Any, permission: str, tenant_id: int | None = None) -> bool:
+    viewer = context["viewer"]
+    return bool(viewer.may_in(permission, tenant_id) if tenant_id else viewer.may(permission))
+
+
+@register.filter
+def organization_of(viewer: Viewer, row: TenantOwned) -> str:
+    return viewer.organizations[viewer.tenants[row.tenant_id].organization_id].name
+
+
+@register.filter
+def with_command(advice: str) -> str:
+    """Sets apart the command with which a remedy ends."""
+    words, found, arguments = advice.rpartition(": fanout ")
+    return format_html("{}: <code>fanout {}</code>", words, arguments) if found else advice

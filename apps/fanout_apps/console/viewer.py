@@ -1,0 +1,76 @@
+"""What one member of staff may see and do. Every page reads its rows through here."""
+
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+from django.db.models import QuerySet
+from django.http import Http404
+from django.shortcuts import get_object_or_404
+
+from fanout_apps.console.models import Membership
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.catalog import is_allowed
+from fanout_apps.fanouts.models import Capability, Fanout, Run
+from fanout_apps.tenants.callers import Caller
+from fanout_apps.tenants.models import Organization, Tenant, TenantOwned
+
+Permission = Literal["operate", "approve", "manage"]
+M = TypeVar("M", bound=TenantOwned)
+
+
+class Viewer:
+    def __init__(self, user: Any) -> None:
+        self.user = user
+        self.sees_all: bool = user.is_superuser
+        self.actor = f"console:{user.get_username()}"
+
+    @cached_property
+    def _memberships(self) -> dict[int, Membership]:
+        return {each.organization_id: each for each in Membership.objects.filter(user=self.user)}
+
+    @cached_property
+    def organizations(self) -> dict[int, Organization]:
+        rows = Organization.objects.order_by("name")
+        return (rows if self.sees_all else rows.filter(id__in=self._memberships)).in_bulk()
+
+    @cached_property
+    def tenants(self) -> dict[int, Tenant]:
+        return Tenant.objects.filter(organization__in=self.organizations).order_by("name").in_bulk()
+
+    @cached_property
+    def capabilities(self) -> dict[int, Capability]:
+        grants = {tuple(each.capabilities) for each in self.organizations.values()}
+        return {
+            each.id: each
+            for each in Capability.objects.defer("input_schema").order_by("name")
+            if self.sees_all or any(is_allowed(each.name, list(globs)) for globs in grants)
+        }
+
+    def may(self, permission: Permission, organization_id: int | None = None) -> bool:
+        """Whether they have the permission in this organization, or in any if none is named."""
+        return self.sees_all or any(
+            getattr(membership, permission) and organization_id in (None, key)
+            for key, membership in self._memberships.items()
+        )
+
+    def may_in(self, permission: Permission, tenant_id: int) -> bool:
+        return self.may(permission, self.tenants[tenant_id].organization_id)
+
+    def caller(self, tenant_id: int) -> Caller:
+        return Caller(self.tenants[tenant_id].id, self.actor)
+
+    def rows(self, model: type[M]) -> QuerySet[M]:
+        rows = model.all_tenants.all()
+        return rows if self.sees_all else rows.filter(tenant_id__in=self.tenants)
+
+    def fanout(self, public_id: str) -> Fanout:
+        return get_object_or_404(self.rows(Fanout), uuid=ids.parse_uuid("fan", public_id))
+
+    def run(self, public_id: str) -> Run:
+        """A run without its payloads, which can be large."""
+        if not (claimed := ids.parse_run_id(public_id)):
+            raise Http404
+        runs = self.rows(Run).select_related("fanout", "capability", "claimed_by")
+        return get_object_or_404(
+            runs.defer("input", "output", "error"), id=claimed[0], secret=claimed[1]
+        )

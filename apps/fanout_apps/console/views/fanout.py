@@ -1,0 +1,90 @@
+"""One fan-out: why it has not finished, and all that is in it."""
+
+from typing import Any, get_args
+
+from django.db.models import Count, Min, QuerySet
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from fanout_apps.console.pages import PAGE_SIZE, Request, number, show
+from fanout_apps.console.timeline import ATTEMPT_ENDINGS, EVENT_WORDS, timeline
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.invoking import invoke
+from fanout_apps.fanouts.merges import merge_of
+from fanout_apps.fanouts.models import Event, Fanout, Run
+from fanout_platform.contracts.fanouts import FanoutRequest, RunStatus
+from fanout_platform.contracts.insight import EXPLAIN
+
+SHOWN_CAUSES, SHOWN_EVENTS, SHOWN_NESTED, SHOWN_MARKS = 10, 20, 30, 500
+
+
+def fanout(request: Request, public_id: str) -> HttpResponse:
+    viewer = request.viewer
+    row = viewer.fanout(public_id)
+    question = FanoutRequest(fanout_id=public_id)
+    children, next_child = _children(request, row)
+    log = viewer.rows(Event).filter(fanout=row).defer("traceback")
+    endings = log.filter(kind__in=ATTEMPT_ENDINGS, run_id__in=[run.id for run in children])
+    events = log.filter(kind__in=EVENT_WORDS).select_related("run")
+    return show(
+        request,
+        "fanout",
+        row.name or "Fan-out",
+        fanout=row,
+        tenant=viewer.tenants[row.tenant_id],
+        may_operate=viewer.may_in("operate", row.tenant_id),
+        live=not row.ended_at,
+        reasons=invoke(viewer.caller(row.tenant_id), EXPLAIN, question).reasons,
+        above=runs_above(row),
+        **_nested(row),
+        causes=_causes(row),
+        children=children,
+        next_child=next_child,
+        statuses=get_args(RunStatus),
+        timeline=timeline(row, children, endings.order_by("-id")[:SHOWN_MARKS]),
+        events=events.defer("run__input", "run__output").order_by("-id")[:SHOWN_EVENTS],
+    )
+
+
+def conflicts(request: Request, public_id: str) -> HttpResponse:
+    """Apart from its page, because the first reader of a merge waits for every output."""
+    row = request.viewer.fanout(public_id)
+    return render(request, "console/parts/conflicts.html", merge_of(row) if row.ended_at else {})
+
+
+def runs_above(row: Fanout) -> QuerySet[Run]:
+    runs = Run.all_tenants.filter(id__in=row.ancestor_runs).select_related("fanout", "capability")
+    return runs.defer("input", "output", "error").order_by("id")
+
+
+def _runs(row: Fanout) -> QuerySet[Run]:
+    return Run.all_tenants.filter(id__range=row.run_keys).defer("input", "output", "error")
+
+
+def _children(request: Request, row: Fanout) -> tuple[list[Run], int | None]:
+    start = ids.first_run_key(row.id) + min(number(request, "from"), row.total)
+    runs = _runs(row).filter(id__gte=start)
+    if status := request.GET.get("status"):
+        runs = runs.filter(status=status)
+    if cause := request.GET.get("cause"):
+        runs = runs.filter(summary=cause)
+    if label := request.GET.get("label"):
+        runs = runs.filter(label__icontains=label)
+    found = list(runs.order_by("id").prefetch_related("capability")[: PAGE_SIZE + 1])
+    return found[:PAGE_SIZE], found[PAGE_SIZE].index if len(found) > PAGE_SIZE else None
+
+
+def _causes(row: Fanout) -> list[Any]:
+    if not row.failed + row.cancelled:
+        return []
+    unsuccessful = _runs(row).filter(status__in=["failed", "cancelled"])
+    groups = unsuccessful.values("status", "summary").annotate(runs=Count("*"), first=Min("id"))
+    return list(groups.order_by("-runs", "first")[:SHOWN_CAUSES])
+
+
+def _nested(row: Fanout) -> dict[str, Any]:
+    """The unfinished first, when there are too many to show, and each under its parent."""
+    below = row.subtree().exclude(id=row.id).order_by("-ended_at", "id")
+    found = list(below[: SHOWN_NESTED + 1])
+    shown = sorted(found[:SHOWN_NESTED], key=lambda each: (each.ancestor_runs, each.id))
+    return {"below": shown, "more_below": len(found) > SHOWN_NESTED}

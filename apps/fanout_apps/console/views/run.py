@@ -1,0 +1,40 @@
+"""One run: what went in, what came out, and each attempt."""
+
+from django.http import Http404, HttpResponse
+from django.shortcuts import render
+
+from fanout_apps.console import payloads
+from fanout_apps.console.pages import PAGE_SIZE, Request, number, show
+from fanout_apps.console.timeline import ATTEMPT_ENDINGS
+from fanout_apps.console.views.fanout import runs_above
+from fanout_apps.fanouts.models import Event, Fanout
+from fanout_platform.payloads import MAX_OUTPUT_BYTES
+
+
+def run(request: Request, public_id: str) -> HttpResponse:
+    viewer = request.viewer
+    row = viewer.run(public_id)
+    log = viewer.rows(Event).filter(fanout=row.fanout_id, run=row).order_by("-id")
+    endings = list(log.filter(kind__in=ATTEMPT_ENDINGS)[:PAGE_SIZE])
+    return show(
+        request,
+        "run",
+        row.label or row.capability.name,
+        run=row,
+        tenant=viewer.tenants[row.tenant_id],
+        may_operate=viewer.may_in("operate", row.tenant_id),
+        live=not row.completed_at,
+        above=runs_above(row.fanout),
+        below=viewer.rows(Fanout).filter(parent_run=row).order_by("id")[:PAGE_SIZE],
+        parts={name: payloads.read_part(row, name) for name in payloads.NAMES},
+        endings=endings,
+        last_is_open=row.attempts and not any(each.attempts == row.attempts for each in endings),
+    )
+
+
+def part(request: Request, public_id: str, name: str) -> HttpResponse:
+    row = request.viewer.run(public_id)
+    if name not in payloads.NAMES:
+        raise Http404
+    found = payloads.read_part(row, name, min(number(request, "offset"), MAX_OUTPUT_BYTES))
+    return render(request, "console/parts/part.html", {"run": row, "part": found})

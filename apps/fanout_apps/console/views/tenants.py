@@ -1,0 +1,34 @@
+from django.http import HttpResponse
+from django.utils import timezone
+
+from fanout_apps.console.actions.base import named
+from fanout_apps.console.pages import PAGE_SIZE, Request, newest_first, number, show
+from fanout_apps.tenants.models import ApiKey
+
+
+def tenants(request: Request) -> HttpResponse:
+    sought, start = request.GET.get("name", "").lower(), number(request, "from")
+    found = [each for each in request.viewer.tenants.values() if sought in each.name.lower()]
+    end = start + PAGE_SIZE
+    return show(
+        request,
+        "tenants",
+        "Tenants",
+        tenants=found[start:end],
+        next_tenant=end if end < len(found) else None,
+    )
+
+
+def tenant(request: Request, name: str) -> HttpResponse:
+    viewer = request.viewer
+    row = named(viewer.tenants, name)
+    return show(
+        request,
+        "tenant",
+        name,
+        tenant=row,
+        organization=viewer.organizations[row.organization_id],
+        may_manage=viewer.may_in("manage", row.id),
+        page=newest_first(request, viewer.rows(ApiKey).filter(tenant=row)),
+        now=timezone.now(),
+    )

@@ -1,0 +1,54 @@
+"""The settings of the console: its look, its files, its cookies and its limit on logins."""
+
+import os
+from datetime import timedelta
+
+STATIC_URL = "/admin/static/"
+SERVESTATIC_USE_FINDERS = True  # straight from the installed packages, with no collectstatic
+
+# Cookies are shared by every port of a host, so these must not clash with another Django site's.
+SESSION_COOKIE_NAME = "fanout_session"
+CSRF_COOKIE_NAME = "fanout_csrf"
+SESSION_COOKIE_PATH = CSRF_COOKIE_PATH = "/admin/"
+CSRF_COOKIE_HTTPONLY = True
+MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
+
+if os.environ.get("FANOUT_HTTPS", "").lower() not in ("", "0", "false", "no"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+
+LOGIN_URL = "admin:login"
+LOGIN_REDIRECT_URL = "admin:index"
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "django.contrib.auth.backends.ModelBackend",
+]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{rule}Validator"}
+    for rule in ("MinimumLength", "CommonPassword", "UserAttributeSimilarity")
+]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+# Either alone would let a stranger lock out the operator, or everyone behind one proxy.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_LOCKOUT_TEMPLATE = "console/locked_out.html"
+AXES_ENABLE_ADMIN = False
+AXES_VERBOSE = False
+
+UNFOLD = {
+    "SITE_TITLE": "Fanout",
+    "SITE_HEADER": "Fanout",
+    "SITE_URL": None,
+    "SITE_ICON": f"{STATIC_URL}console/icon.svg",
+    "SITE_FAVICONS": [{"rel": "icon", "href": f"{STATIC_URL}console/icon.svg"}],
+    "STYLES": [f"{STATIC_URL}console/console.css"],
+    "SCRIPTS": [f"{STATIC_URL}console/console.js"],
+    "SIDEBAR": {
+        "navigation": "fanout_apps.console.site.navigation",
+        "show_all_applications": "fanout_apps.console.site.has_other_apps",
+    },
+    "COLORS": {"primary": {"400": "#818cf8", "500": "#818cf8", "600": "#4f46e5", "700": "#4338ca"}},
+}

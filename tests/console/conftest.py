@@ -1,0 +1,69 @@
+import os
+import shutil
+
+import pytest
+from django.contrib.auth.models import User
+from django.test import Client as Visitor
+
+from fanout_apps.console.models import Membership
+
+PASSWORD = "a long and unusual phrase"
+
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture
+def visit(database):
+    """Makes a member of staff, and gives a test client that is logged in as them."""
+
+    def logged_in(name, *tenants, superuser=False, **permissions):
+        user = User.objects.create(username=name, is_staff=True, is_superuser=superuser)
+        for tenant in tenants:
+            Membership.objects.create(user=user, organization=tenant.organization, **permissions)
+        visitor = Visitor()
+        visitor.force_login(user, "django.contrib.auth.backends.ModelBackend")
+        return visitor
+
+    return logged_in
+
+
+@pytest.fixture
+def operator(visit, tenant):
+    return visit("operator", tenant, operate=True, approve=True, manage=True)
+
+
+@pytest.fixture
+def page(processes, monkeypatch):
+    """Chromium, logged in as a superuser to a real web process."""
+    from playwright.sync_api import expect, sync_playwright
+
+    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    if not chromium:
+        pytest.skip("Install Chromium (apt-get install chromium), or name a browser in CHROMIUM.")
+    User.objects.create_superuser("operator", password=PASSWORD)
+    server = processes.server()
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps a loop in this thread
+    expect.set_options(timeout=45_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        page = browser.new_page(base_url=server.url, viewport={"width": 1440, "height": 900})
+        page.server, page.faults = server, []
+        page.on("pageerror", lambda error: page.faults.append(error))
+        page.on("dialog", lambda dialog: (page.faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda r: r.url.startswith(server.url) or page.faults.append(r.url))
+        page.on("response", lambda r: r.status < 404 or page.faults.append((r.status, r.url)))
+        page.goto("/")
+        page.get_by_label("Username").fill("operator")
+        page.get_by_label("Password").first.fill(PASSWORD)
+        page.get_by_role("button", name="Log in").click()
+        expect(page.locator("#attention")).to_be_visible()
+        yield page
+        browser.close()
+    assert page.faults == []
