@@ -1,0 +1,88 @@
+"""The child's work and the client interface, shared by every peer."""
+
+import asyncio
+import json
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+Json = dict[str, Any]
+
+RESULTS_DDL = """
+CREATE TABLE results (fanout text, i int, body json NOT NULL, PRIMARY KEY (fanout, i))
+"""
+
+
+def dsn() -> str:
+    """URL of the scratch database that the driver made for this run."""
+    return os.environ["PEERS_RUN_DSN"]
+
+
+def opt(name: str, default: Any) -> Any:
+    """A setting from the driver's key=value arguments."""
+    return json.loads(os.environ["PEERS_OPTS"]).get(name, default)
+
+
+def tuned() -> bool:
+    """False in w4, which runs on each peer's defaults."""
+    return bool(opt("tuned", True))
+
+
+def _mark_start(job: Json) -> None:
+    if job.get("mark"):
+        with open(job["mark"], "a") as file:
+            file.write(f"{os.getpid()} {time.time()}\n")
+
+
+def _result(job: Json) -> Json:
+    text = os.urandom(job.get("bytes", 2000) // 2).hex()
+    return {"fanout": job["fanout"], "i": job["i"], "text": text}
+
+
+def work(job: Json) -> Json:
+    _mark_start(job)
+    if job["sleep"]:
+        time.sleep(job["sleep"])
+    return _result(job)
+
+
+async def awork(job: Json) -> Json:
+    _mark_start(job)
+    if job["sleep"]:
+        await asyncio.sleep(job["sleep"])
+    return _result(job)
+
+
+def poll(done: Callable[[], bool]) -> None:
+    interval = opt("parent_poll", 0.02)
+    while not done():
+        time.sleep(interval)
+
+
+class Peer(ABC):
+    """The parent's side. Constructing one installs the peer's schema."""
+
+    def notes(self) -> Json:
+        """Server settings that belong beside the numbers."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027
+        """Stop whatever the constructor started."""
+
+    def tree(self, widths: list[int], leaf: Json) -> int:
+        """Run nested fan-outs of these widths, and give the number of leaves that they counted."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def dispatch(self, jobs: list[Json]) -> Any:
+        """Enqueue one fanout and return a handle."""
+
+    @abstractmethod
+    def wait(self, handle: Any) -> None:
+        """Block until every child's result is stored."""
+
+    @abstractmethod
+    def read(self, handle: Any) -> list[Json]:
+        """Read the children's results back from the store."""

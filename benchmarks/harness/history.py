@@ -1,0 +1,31 @@
+"""Filling a Fanout database with finished runs, by copying its first fan-out."""
+
+import psycopg
+
+COLUMNS = """
+SELECT column_name FROM information_schema.columns WHERE table_name = %s AND is_generated = 'NEVER'
+"""
+
+
+def copy_history(url, runs):
+    with psycopg.connect(url, autocommit=True) as db:
+        source, width = db.execute("SELECT id, total FROM fanout_fanout ORDER BY id").fetchone()
+        db.execute(
+            "CREATE TEMP TABLE fresh AS SELECT nextval('fanout_fanout_id_seq') AS key "
+            f"FROM generate_series(1, {runs // width})"
+        )
+        fanout = {"id": "key", "root_id": "key", "uuid": "gen_random_uuid()", "idempotency_key": "key"}
+        _copy(db, "fanout_fanout", fanout, f"id = {source}")
+        run = {"id": "key << 20 | position", "fanout_id": "key"}
+        _copy(db, "fanout_run", run, f"id >> 20 = {source} ORDER BY key")
+        db.execute("VACUUM ANALYZE")
+        db.execute("CHECKPOINT")
+
+
+def _copy(db, table, changes, condition):
+    names = [name for (name,) in db.execute(COLUMNS, [table])]
+    values = ", ".join(changes.get(name, name) for name in names)
+    db.execute(
+        f"INSERT INTO {table} ({', '.join(names)}) "
+        f"SELECT {values} FROM fresh, {table} WHERE {condition}"
+    )

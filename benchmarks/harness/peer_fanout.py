@@ -1,0 +1,153 @@
+"""Fanout, through its public names, with its default settings.
+
+via=local|http|mcp picks the interface, sync=1 a plain `def`, and aggregate=1 waits for the whole
+aggregate. tenants=N spreads the work, and stored=N first fills the database with finished runs.
+"""
+
+import asyncio
+import itertools
+import json
+import os
+import socket
+import subprocess
+import sys
+import uuid
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+from common import Json, Peer, awork, dsn, opt, work
+
+import fanout_platform
+from fanout_platform import capability
+
+OPTS: dict[str, Json] = {"w3": {"concurrency": 250}}
+FANOUT = str(Path(sys.executable).with_name("fanout"))
+TENANT = "bench/main"
+
+os.environ["FANOUT_DATABASE_URL"] = dsn()
+
+
+@capability("bench.child")
+async def child(job: dict[str, Any]) -> dict[str, Any]:
+    return await awork(job)
+
+
+@capability("bench.sync_child")
+def sync_child(job: dict[str, Any]) -> dict[str, Any]:
+    return work(job)
+
+
+@capability("bench.branch")
+async def branch(job: dict[str, Any], ctx) -> str:
+    width, *below = job["widths"]
+    if below:
+        task = {"capabilityName": "bench.branch", "input": job | {"widths": below}}
+    else:
+        task = {"capabilityName": "bench.child", "input": job["leaf"]}
+    done = await ctx.ajoin((await ctx.adispatch([task] * width)).fanout_id)
+    return str(count_leaves(done) if below else done.completed_children)
+
+
+def count_leaves(aggregate):
+    return sum(int(each.summary) for each in aggregate.children)
+
+
+def fanout(*args: str) -> str:
+    return subprocess.run([FANOUT, *args], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def worker() -> None:
+    argv = [FANOUT, "worker", "--processes", "1", "--capabilities", __file__]
+    if slots := opt("concurrency", None):
+        argv += ["--concurrency", str(slots)]
+    os.execv(FANOUT, argv)
+
+
+class Coordinator:
+    """The official MCP client, behind the two calls that a coordinator makes."""
+
+    def __init__(self, url, key):
+        self.url, self.key, self.session = url, key, None
+        self.run = asyncio.Runner().run
+
+    def call(self, tool, **arguments):
+        return self.run(self._call(tool, arguments))
+
+    async def _call(self, tool, arguments):
+        import httpx2
+        from mcp import Client
+        from mcp.client.streamable_http import streamable_http_client
+
+        if not self.session:
+            http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {self.key}"}, timeout=60)
+            transport = streamable_http_client(f"{self.url}/mcp", http_client=http)
+            self.stack = AsyncExitStack()
+            self.session = await self.stack.enter_async_context(Client(transport))
+        return json.loads((await self.session.call_tool(tool, arguments)).content[0].text)
+
+
+class Client(Peer):
+    def __init__(self) -> None:
+        fanout("migrate")
+        fanout("tenants", "create", TENANT)
+        fanout("limits", "bench", "--width", "100000")
+        self.capability = "bench.sync_child" if opt("sync", 0) else "bench.child"
+        self.server = self.coordinator = None
+        self.clients = itertools.cycle(self._local() if opt("via", "local") == "local" else self._remote())
+        self.stored = opt("stored", 0)
+
+    def _local(self):
+        from fanout_platform import admin
+
+        names = [TENANT, *(f"bench/t{n}" for n in range(1, opt("tenants", 1)))]
+        for name in names:
+            admin.create_tenant(name)
+        return [fanout_platform.Client.local(name) for name in names]
+
+    def _remote(self):
+        key = fanout("keys", "create", TENANT, "--role", "dispatcher").strip()
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.server = subprocess.Popen([FANOUT, "serve", "--port", str(port)], stdout=2)
+        url = f"http://127.0.0.1:{port}"
+        if opt("via", None) == "mcp":
+            self.coordinator = Coordinator(url, key)
+        return [fanout_platform.Client(url, key)]
+
+    def close(self) -> None:
+        if self.server:
+            self.server.kill()
+            self.server.wait()
+
+    def dispatch(self, jobs: list[Json]):
+        client = next(self.clients)
+        if self.coordinator:
+            tasks = [{"capabilityName": self.capability, "input": job} for job in jobs]
+            started = self.coordinator.call(
+                "agent_subagent_dispatch", tasks=tasks, idempotencyKey=uuid.uuid4().hex
+            )
+            return client, started["fanoutId"]
+        return client, client.map(self.capability, jobs).fanout_id
+
+    def wait(self, handle) -> None:
+        client, fanout_id = handle
+        if self.coordinator:
+            self.coordinator.call("agent_subagent_aggregate", fanoutId=fanout_id, waitSeconds=50)
+        elif opt("aggregate", 0):
+            client.wait(fanout_id)
+        else:  # the peers' parents only learn that it has ended, too
+            client.status(fanout_id, wait_seconds=200)
+
+    def read(self, handle) -> list[Json]:
+        client, fanout_id = handle
+        if self.stored:  # once, while warming up
+            from history import copy_history
+
+            copy_history(dsn(), self.stored)
+            self.stored = 0
+        return [run.output for run in client.results(fanout_id)]
+
+    def tree(self, widths: list[int], leaf: Json) -> int:
+        branches = [{"widths": widths[1:], "leaf": leaf}] * widths[0]
+        return count_leaves(next(self.clients).map("bench.branch", branches, wait_seconds=200))

@@ -1,0 +1,118 @@
+"""The work that every peer is timed on. Each result is read back and checked."""
+
+import statistics
+import tempfile
+import time
+import uuid
+from math import prod
+from pathlib import Path
+
+import psutil
+import psycopg
+from common import Peer, dsn, opt
+from processes import family, kill
+
+
+def jobs(count, sleep=0, **extra):
+    fanout = uuid.uuid4().hex
+    if size := opt("bytes", None):
+        extra["bytes"] = size
+    return [{"fanout": fanout, "i": i, "sleep": sleep, **extra} for i in range(count)]
+
+
+def verify(results, batch):
+    wanted = [(job["fanout"], job["i"], job.get("bytes", 2000)) for job in batch]
+    if sorted((each["fanout"], each["i"], len(each["text"])) for each in results) != wanted:
+        raise RuntimeError(f"results differ: {len(results)} stored, {len(wanted)} wanted")
+
+
+def timed(peer: Peer, batches):
+    """Seconds from the first dispatch until the last result is stored."""
+    start = time.perf_counter()
+    handles = [peer.dispatch(batch) for batch in batches]
+    for handle in handles:
+        peer.wait(handle)
+    seconds = time.perf_counter() - start
+    for handle, batch in zip(handles, batches, strict=True):
+        verify(peer.read(handle), batch)
+    return seconds
+
+
+def w1(peer, workers):
+    """Throughput: 50 fan-outs of 100 instant children."""
+    fanouts, width = opt("fanouts", 50), opt("width", 100)
+    if opt("hold", 0):  # a report or a backup that keeps one snapshot open
+        reader = psycopg.connect(dsn())
+        reader.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        reader.execute("SELECT 1")
+    runs = [timed(peer, [jobs(width) for _ in range(fanouts)]) for _ in range(opt("runs", 3))]
+    rates = [round(fanouts * width / seconds) for seconds in runs]
+    return {"value": statistics.median(rates), "unit": "children/s", "runs": rates}
+
+
+def w2(peer, workers):
+    """Latency: one fan-out of 20 on idle workers, until the parent has read the results."""
+    samples = []
+    for n in range(20):
+        time.sleep(0.25 + 0.007 * n)  # go idle, and stay out of phase with any poll loop
+        batch = jobs(20)
+        start = time.perf_counter()
+        handle = peer.dispatch(batch)
+        peer.wait(handle)
+        results = peer.read(handle)
+        samples.append((time.perf_counter() - start) * 1000)
+        verify(results, batch)
+    return {"value": round(statistics.median(samples), 1), "unit": "ms", "worst": round(max(samples), 1)}
+
+
+def w3(peer, workers):
+    """Concurrency: 1,000 children that sleep 1 s, 500 at a time."""
+    seconds = timed(peer, [jobs(opt("children", 1000), sleep=opt("sleep", 1))])
+    processes = [each for worker in workers for each in family(worker)] or [psutil.Process()]
+    peak_kb = sum(
+        int(Path(f"/proc/{each.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+        for each in processes
+    )
+    return {"value": round(seconds, 2), "unit": "s", "peak_mb": round(peak_kb / 1024)}
+
+
+def w4(peer, workers):
+    """Healing: one of two workers is killed with all its processes, 1 s into a task."""
+    with tempfile.NamedTemporaryFile("r") as mark:
+
+        def starts():
+            return [line.split() for line in Path(mark.name).read_text().splitlines()]
+
+        peer.dispatch(jobs(1, sleep=5, mark=mark.name))
+        while not starts():
+            time.sleep(0.05)
+        time.sleep(1)
+        pid = int(starts()[0][0])
+        victim = next(worker for worker in workers if pid in [each.pid for each in family(worker)])
+        killed = time.time()
+        kill(victim)
+        while len(starts()) < 2 and time.time() - killed < opt("limit", 40):
+            time.sleep(0.1)
+        again = starts()[1:]
+    return {"value": round(float(again[0][1]) - killed, 1) if again else None, "unit": "s"}
+
+
+def tree(peer, workers):
+    """Nesting: three levels of fan-outs of 10, where each parent waits for its children."""
+    widths, runs = [10, 10, 10], []
+    for _ in range(opt("runs", 3)):
+        start = time.perf_counter()
+        if (leaves := peer.tree(widths, jobs(1)[0])) != prod(widths):
+            raise RuntimeError(f"the tree counted {leaves} leaves")
+        runs.append(round(time.perf_counter() - start, 3))
+    return {"value": statistics.median(runs), "unit": "s", "runs": runs}
+
+
+# Each workload, and the settings that it gives every peer.
+WORKLOADS = {
+    "w1": (w1, {}),
+    "w2": (w2, {"parent_poll": 0.002}),
+    "w3": (w3, {}),
+    "w4": (w4, {"tuned": False}),
+    "tree": (tree, {}),
+}
