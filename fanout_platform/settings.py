@@ -7,6 +7,7 @@ from fanout_platform.console_settings import *  # noqa: F403
 from fanout_platform.environment import number, postgres
 from fanout_platform.local.home import home, secret
 from fanout_platform.local.postgres import EmbeddedPostgres
+from fanout_platform.planner import PooledConnection
 
 FANOUT_LEASE_SECONDS = number("FANOUT_LEASE_SECONDS", 10, least=1)
 FANOUT_DRAIN_SECONDS = number("FANOUT_DRAIN_SECONDS", 30, least=0)
@@ -32,6 +33,7 @@ _database["OPTIONS"] = {
     "server_side_binding": True,
     "prepare_threshold": 1,
     "pool": {
+        "connection_class": PooledConnection,
         "min_size": 0,
         "max_size": int(number("FANOUT_POOL_SIZE", 8, least=2)),
         "timeout": 3,

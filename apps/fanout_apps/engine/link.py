@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -10,13 +9,14 @@ import psycopg
 from psycopg.rows import namedtuple_row
 
 from fanout_apps.fanouts.statements import SQL
+from fanout_platform import planner
 from fanout_platform.database import connection_parameters
 
 logger = logging.getLogger(__name__)
 
 RECONNECT_SECONDS = 0.2
 # A plan that was made while a table was tiny would go on scanning all of it.
-REPLAN_SECONDS = 2
+STATEMENTS_PER_PLAN = 200
 OUTAGES = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.ReadOnlySqlTransaction)
 
 
@@ -27,13 +27,13 @@ class Outage(Exception):
 class Link:
     def __init__(self) -> None:
         self._connection: psycopg.AsyncConnection[Any] | None = None
-        self._replan_at = 0.0
+        self._statements = 0
 
     async def run(self, name: str, /, **parameters: Any) -> list[Any]:
         try:
             connection = await self._connect()
-            if time.monotonic() > self._replan_at:
-                self._replan_at = time.monotonic() + REPLAN_SECONDS
+            self._statements += 1
+            if self._statements % STATEMENTS_PER_PLAN == 0:
                 await connection.execute("DISCARD PLANS", prepare=False)
             cursor = await connection.execute(SQL[name], parameters, binary=True)
             return await cursor.fetchall() if cursor.rownumber is not None else []
@@ -56,6 +56,8 @@ class Link:
             self._connection = await psycopg.AsyncConnection.connect(
                 **connection_parameters(), row_factory=namedtuple_row
             )
+            self._connection.prepare_threshold = self._connection.prepare_threshold and 0
+            await self._connection.execute(*planner.applying(planner.IN_WORKERS, self._connection))
         return self._connection
 
     async def _drop(self, error: Exception) -> None:

@@ -59,7 +59,7 @@ class Settler:
             "complete",
             keys=keys,
             attempts=attempts,
-            outputs="\n".join(outputs),
+            outputs=outputs,
             summaries=summaries,
         )
 

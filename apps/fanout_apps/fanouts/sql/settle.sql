@@ -1,14 +1,11 @@
 -- name: complete
--- Outputs are compact JSON, one to a line. Like all that follows, it is fenced by the attempt's
--- number, so it is safe to send twice.
+-- Like all that follows, it is fenced by the attempt's number, so it is safe to send twice.
 WITH ended AS (
     UPDATE fanout_run r
     SET status = 'completed', output = done.output, output_bytes = octet_length(done.output),
         summary = done.summary, error = NULL, completed_at = now(), lease_expires_at = NULL
-    FROM ROWS FROM (
-        unnest((SELECT %(keys)b::bigint[])), unnest((SELECT %(attempts)b::int[])),
-        unnest((SELECT %(summaries)b::text[])), string_to_table(%(outputs)b, E'\n')
-    ) done(id, attempt, summary, output)
+    FROM unnest(%(keys)b::bigint[], %(attempts)b::int[], %(summaries)b::text[], %(outputs)b::text[])
+        done(id, attempt, summary, output)
     WHERE r.id = done.id AND (r.attempts, r.status) IS NOT DISTINCT FROM (done.attempt, 'running')
     RETURNING r.id, r.tenant_id, r.fanout_id, r.status
 ),
