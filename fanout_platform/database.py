@@ -20,6 +20,10 @@ SELECT set_config('idle_in_transaction_session_timeout', '5s', true),
     count(pg_advisory_xact_lock(key))
 FROM unnest(%s::bigint[]) key
 """
+NOTIFY = """
+SELECT count(pg_notify(split_part(notice, ':', 1), split_part(notice, ':', 2)))
+FROM string_to_table(%s, ',') notice
+"""
 
 
 class Statements:
@@ -38,10 +42,23 @@ class Statements:
         return self._statements[name]
 
     def run(self, name: str, /, **parameters: Any) -> list[Any]:
-        return query(self[name], parameters)
+        rows = query(self[name], parameters)
+        if notices := notices_in(rows):
+            query(NOTIFY, notices)
+        return rows
 
     def _expand(self, name: str) -> str:
         return re.sub(r"-- include: (\w+)", lambda m: self._expand(m[1]), self._blocks[name])
+
+
+def notices_in(rows: list[Any]) -> list[str]:
+    """The arguments of NOTIFY, if a statement gave a `notices` column of CHANNEL:PAYLOAD.
+
+    A commit that notifies holds a lock that all others that notify need, until it has reached
+    the disk. Sent afterwards, on their own, notices wait for no disk and delay no commit.
+    """
+    notices = getattr(rows[0], "notices", None) if rows else None
+    return [",".join(notices)] if notices else []
 
 
 def query(statement: str, parameters: Any) -> list[Any]:

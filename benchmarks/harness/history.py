@@ -14,7 +14,12 @@ def copy_history(url, runs):
             "CREATE TEMP TABLE fresh AS SELECT nextval('fanout_fanout_id_seq') AS key "
             f"FROM generate_series(1, {runs // width})"
         )
-        fanout = {"id": "key", "root_id": "key", "uuid": "gen_random_uuid()", "idempotency_key": "key"}
+        fanout = {
+            "id": "key",
+            "root_id": "key",
+            "uuid": "gen_random_uuid()",
+            "idempotency_key": "key",
+        }
         _copy(db, "fanout_fanout", fanout, f"id = {source}")
         run = {"id": "key << 20 | position", "fanout_id": "key"}
         _copy(db, "fanout_run", run, f"id >> 20 = {source} ORDER BY key")

@@ -7,9 +7,8 @@ from typing import Any
 
 import psycopg
 import uvloop
-from dbos import DBOS, DBOSClient
-
 from common import Json, Peer, awork, dsn, opt, poll, tuned
+from dbos import DBOS, DBOSClient
 
 OPTS: dict[str, Json] = {"w1": {"poll": 0.05}, "tree": {"poll": 0.05}, "w3": {"concurrency": 250}}
 

@@ -94,7 +94,9 @@ class Client(Peer):
         fanout("limits", "bench", "--width", "100000")
         self.capability = "bench.sync_child" if opt("sync", 0) else "bench.child"
         self.server = self.coordinator = None
-        self.clients = itertools.cycle(self._local() if opt("via", "local") == "local" else self._remote())
+        self.clients = itertools.cycle(
+            self._local() if opt("via", "local") == "local" else self._remote()
+        )
         self.stored = opt("stored", 0)
 
     def _local(self):

@@ -62,7 +62,11 @@ def w2(peer, workers):
         results = peer.read(handle)
         samples.append((time.perf_counter() - start) * 1000)
         verify(results, batch)
-    return {"value": round(statistics.median(samples), 1), "unit": "ms", "worst": round(max(samples), 1)}
+    return {
+        "value": round(statistics.median(samples), 1),
+        "unit": "ms",
+        "worst": round(max(samples), 1),
+    }
 
 
 def w3(peer, workers):

@@ -10,7 +10,7 @@ from psycopg.rows import namedtuple_row
 
 from fanout_apps.fanouts.statements import SQL
 from fanout_platform import planner
-from fanout_platform.database import connection_parameters
+from fanout_platform.database import NOTIFY, connection_parameters, notices_in
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,10 @@ class Link:
             if self._statements % STATEMENTS_PER_PLAN == 0:
                 await connection.execute("DISCARD PLANS", prepare=False)
             cursor = await connection.execute(SQL[name], parameters, binary=True)
-            return await cursor.fetchall() if cursor.rownumber is not None else []
+            rows = await cursor.fetchall() if cursor.rownumber is not None else []
+            if notices := notices_in(rows):
+                await connection.execute(NOTIFY, notices)
+            return rows
         except OUTAGES as error:
             await self._drop(error)
             raise Outage from error

@@ -58,29 +58,32 @@ def store_step(key: AttemptKey, name: str, value: str) -> None:
 
 def dispatched(key: AttemptKey, fanout_id: str) -> bool:
     uuid = ids.parse_uuid("fan", fanout_id)
-    return uuid is not None and Fanout.objects.filter(uuid=uuid, parent_run_id=key.run).exists()
+    return uuid is not None and bool(SQL.run("dispatched", run=key.run, fanout=uuid))
 
 
 def dispatch_nested(
     caller: Caller, key: AttemptKey, request: DispatchRequest, name: str, *, internal: bool = False
 ) -> str:
     """The id of this run's fan-out called `name`, which is made unless an earlier try made it."""
-    earlier = Fanout.objects.filter(parent_run_id=key.run, dispatch_key=name)
-    if found := earlier.first():
-        return found.public_id
-    parent = Fanout.objects.get(id=ids.fanout_key_of(key.run))
+    [parent] = SQL.run("nesting", run=key.run, key=name)
+    if parent.earlier:
+        return ids.fanout_id(parent.earlier)
+    ancestor_runs = [*parent.ancestor_runs, key.run]
     with recording_refusals(parent.id, key.run):
         batch = admit(caller.tenant_id, request.tasks, internal=internal)
         check_depth(batch.limits, parent.depth + 1)
-        with tree_lock(parent.root_id), fenced(key):
-            if found := earlier.first():
-                return found.public_id
-            above = Fanout.objects.filter(id__in=[*parent.ancestor_keys, parent.id])
-            *_, parent = lineage = list(above.order_by("id").select_for_update(no_key=True))
-            _check_not_stopped(parent)
-            existing = sum(each.descendants for each in lineage if each.depth == 1)
+        with tree_lock(parent.root_id):
+            # A try whose connection broke may have committed while this one waited.
+            if earlier := SQL.run("nesting", run=key.run, key=name)[0].earlier:
+                return ids.fanout_id(earlier)
+            above = [ids.fanout_key_of(run) for run in ancestor_runs]
+            lineage = SQL.run("grow_tree", **key._asdict(), lineage=above, added=len(batch))
+            if not lineage:
+                raise revoked()
+            flags = max(lineage, key=lambda each: each.depth)
+            _check_not_stopped(flags.stop_reason)
+            existing = sum(each.existing for each in lineage if each.depth == 1)
             check_descendants(batch.limits, existing, len(batch))
-            above.update(descendants=F("descendants") + len(batch))
             created = insert(
                 caller,
                 batch,
@@ -88,21 +91,21 @@ def dispatch_nested(
                 root=parent.root_id,
                 parent_run=key.run,
                 dispatch_key=name,
-                ancestor_runs=[*parent.ancestor_runs, key.run],
+                ancestor_runs=ancestor_runs,
                 depth=parent.depth + 1,
-                deadline=parent.deadline,
-                paused=parent.paused,
+                deadline=flags.deadline,
+                paused=flags.paused,
             )
     assert created, "only an idempotency key can stop an insert"
     return created
 
 
-def _check_not_stopped(fanout: Fanout) -> None:
-    if fanout.stop_reason == Fanout.Stop.BUDGET_EXCEEDED:
+def _check_not_stopped(stop_reason: str | None) -> None:
+    if stop_reason == Fanout.Stop.BUDGET_EXCEEDED:
         raise LimitExceeded(
             "budget_exceeded", "The budget above this run is spent. Retry with a higher maxCostUsd."
         )
-    if fanout.stop_reason:
+    if stop_reason:
         raise revoked()
 
 

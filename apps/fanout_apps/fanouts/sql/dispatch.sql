@@ -43,12 +43,12 @@ WITH created AS (
 )
 SELECT id, uuid, (
     -- include: announce_lanes
-) AS announced
+) AS notices
 FROM created
 
 -- name: announce_lanes
 -- Tells workers of the runs in `lanes`. It is only a hint: they also poll.
-SELECT count(pg_notify('fanout_work', concat_ws(' ', tenant_id, fanout_id, capability_id, floor)))
+SELECT array_agg(concat_ws(' ', 'fanout_work:' || tenant_id, fanout_id, capability_id, floor)) AS notices
 FROM (SELECT tenant_id, fanout_id, capability_id, min(position) AS floor FROM lanes GROUP BY 1, 2, 3) l
 
 -- name: announce_tree
@@ -57,6 +57,30 @@ WITH lanes AS (
     FROM fanout_fanout WHERE root_id = %(root)s AND ended_at IS NULL
 )
 -- include: announce_lanes
+
+-- name: nesting
+-- Where a run's fan-out stands in its tree, and what the run has dispatched under this key.
+SELECT id, root_id, depth, ancestor_runs, (
+    SELECT uuid FROM fanout_fanout WHERE parent_run_id = %(run)s::bigint AND dispatch_key = %(key)s
+) AS earlier
+FROM fanout_fanout WHERE id = %(run)s::bigint >> 20
+
+-- name: dispatched
+SELECT id FROM fanout_fanout WHERE uuid = %(fanout)s AND parent_run_id = %(run)s::bigint
+
+-- name: grow_tree
+-- Counts new runs in every fan-out above them, under the tree's lock. No row means that the
+-- attempt that asks has been fenced.
+WITH attempt AS (
+    -- include: lock_attempt
+), lineage AS MATERIALIZED (
+    SELECT id FROM fanout_fanout
+    WHERE id = ANY(%(lineage)s::bigint[]) AND EXISTS (SELECT FROM attempt)
+    ORDER BY id FOR NO KEY UPDATE
+)
+UPDATE fanout_fanout SET descendants = descendants + %(added)s
+WHERE id = ANY(ARRAY(SELECT id FROM lineage))
+RETURNING id, depth, descendants - %(added)s AS existing, deadline, paused, stop_reason
 
 -- name: lock_attempt
 -- Holds an attempt's run until the transaction ends. No row means that it has been fenced.

@@ -51,9 +51,10 @@ locked AS (
         SELECT max_parallel + completed + failed + cancelled - newly_ended AS window_was) w
     WHERE window_was < total AND ended_at IS NULL
 )
-SELECT (SELECT count(pg_notify('fanout_ended', uuid::text)) FROM finished) AS fanouts, (
+SELECT (SELECT count(*) FROM finished) AS fanouts,
+ARRAY(SELECT 'fanout_ended:' || uuid FROM finished) || (
     -- include: announce_lanes
-) AS announced,
+) AS notices,
 (SELECT coalesce(sum(newly_ended), 0)::int FROM counted) AS ended,
 (SELECT count(*) FROM requeued) AS requeued
 

@@ -12,7 +12,7 @@ WITH lanes AS (
 )
 SELECT (SELECT count(*) FROM lanes) AS woken, (
     -- include: announce_lanes
-) AS announced
+) AS notices
 
 -- name: recount
 -- The backstop: ends a fan-out that is still open although none of its runs is.
