@@ -43,6 +43,8 @@ class Link:
         except OUTAGES as error:
             await self._drop(error)
             raise Outage from error
+        except psycopg.IntegrityError as error:  # its detail quotes the row, payloads and all
+            raise RuntimeError(f"{name}: {error.diag.message_primary}") from None
 
     async def listen(self, channel: str) -> AsyncIterator[str]:
         while True:

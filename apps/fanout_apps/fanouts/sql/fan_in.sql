@@ -39,7 +39,9 @@ locked AS (
     WHERE id = ANY(ARRAY(SELECT parent_run_id FROM finished WHERE parent_run_id IS NOT NULL))
     FOR NO KEY UPDATE SKIP LOCKED
 ), woken AS (
-    UPDATE fanout_run SET status = 'pending', wait_reason = NULL, waits_for = NULL
+    -- Constraints are first tried on the version in the snapshot, which may still have its lease.
+    UPDATE fanout_run
+    SET status = 'pending', wait_reason = NULL, waits_for = NULL, lease_expires_at = NULL
     WHERE id = ANY(ARRAY(SELECT id FROM parents WHERE waits_for IN (SELECT uuid FROM finished)))
     RETURNING tenant_id, fanout_id, capability_id, position
 ), lanes AS (

@@ -1,0 +1,44 @@
+import threading
+import uuid
+
+import psycopg
+
+from fanout_apps.fanouts.attempts import AttemptKey, dispatch_nested
+from fanout_apps.fanouts.invoking import as_tenant
+from fanout_apps.fanouts.lookups import find_fanout
+from fanout_apps.fanouts.statements import SQL
+from fanout_platform.contracts.fanouts import DispatchRequest
+from fanout_platform.database import connection_parameters, query
+from tests.support.waiting import eventually
+
+
+def test_a_parent_that_parks_while_its_last_child_settles_is_woken(client, catalog):
+    caller = client.transport.caller
+
+    def claim(fanout_id):
+        fanout = as_tenant(caller, find_fanout, fanout_id)
+        lane = {"fanouts": [fanout.id], "capabilities": [catalog["test.echo"]], "floors": [0]}
+        rules = {"shares": [1], "slots": 1, "isolated": False, "admitted": False}
+        [row] = SQL.run("claim", worker=uuid.uuid4(), lease=60, **lane, **rules)
+        return fanout, row.keys[0]
+
+    root_id = client.map("test.echo", [0]).fanout_id
+    _, parent = claim(root_id)
+    request = DispatchRequest.parse({"tasks": [{"capabilityName": "test.echo", "input": 1}]})
+    nested, child = claim(
+        as_tenant(caller, dispatch_nested, caller, AttemptKey(parent, 1), request, "key")
+    )
+
+    def settle():
+        SQL.run("complete", keys=[child], attempts=[1], summaries=["1"], outputs=["1"])
+
+    settling = threading.Thread(target=as_tenant, args=(caller, settle))
+    with psycopg.connect(**connection_parameters()) as parking, parking.transaction():
+        parked = {"keys": [parent], "attempts": [1], "fanouts": [nested.uuid], "outputs": [None]}
+        parking.execute(SQL["park"], parked)
+        settling.start()
+        eventually(lambda: query("SELECT pid FROM pg_locks WHERE NOT granted", None))
+    settling.join()
+
+    assert client.status(nested.public_id).status == "completed"
+    assert [run.status for run in client.results(root_id)] == ["pending"]
