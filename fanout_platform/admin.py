@@ -1,16 +1,17 @@
-"""Setting up an installation from Python: its tables, tenants, keys and limits.
+"""Setting up an installation from Python: its tables, tenants, keys, limits and webhooks.
 
 Each function needs access to the database, as `Client.local` does, and sets up Django by itself.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import wraps
 from importlib import import_module
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from fanout_platform.bootstrap import set_up_django
 from fanout_platform.contracts.base import Reply, Role
+from fanout_platform.contracts.webhooks import EVENTS, NewWebhook, Webhook
 from fanout_platform.errors import FanoutError
 
 P = ParamSpec("P")
@@ -131,6 +132,27 @@ def limits(organization: str, **changes: int | list[str] | None) -> Limits:
     accounts = _tenants("accounts")
     row = accounts.set_limits(organization, accounts.Limits.parse(changes))
     return Limits.model_validate(vars(row) | {"organization": row.name})
+
+
+@with_database
+def create_webhook(tenant: str, url: str, *, events: Sequence[str] | None = None) -> NewWebhook:
+    """Send these events of a tenant, or all, to a URL. The reply has the signing secret."""
+    return cast(NewWebhook, _webhooks().create(tenant, url, EVENTS if events is None else events))
+
+
+@with_database
+def list_webhooks(tenant: str | None = None) -> list[Webhook]:
+    return list(_webhooks().list_all(tenant))
+
+
+@with_database
+def delete_webhook(webhook_id: str) -> Webhook:
+    """Delete a webhook, with whatever it has not been sent."""
+    return cast(Webhook, _webhooks().delete(webhook_id))
+
+
+def _webhooks() -> Any:
+    return import_module("fanout_apps.telemetry.webhooks")
 
 
 def _expiry(expires: datetime | timedelta | None) -> datetime | None:

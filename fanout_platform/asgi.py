@@ -2,8 +2,10 @@
 
 from django.utils.module_loading import import_string
 
+from fanout_platform.background import start_background
 from fanout_platform.bootstrap import set_up_django
 
 set_up_django()
+start_background()
 
 application = import_string("fanout_apps.api.gateway.application")

@@ -34,3 +34,13 @@ def postgres(url: str) -> dict[str, Any]:
         "FANOUT_DATABASE_URL must have the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
         "with special characters percent-encoded. Unset it to use the embedded database.",
     )
+
+
+def choice(name: str, default: str, *others: str) -> str:
+    given = os.environ.get(name) or default
+    if given.lower() not in (default, *others):
+        raise FanoutError(
+            "invalid_setting",
+            f"{name} must be one of {', '.join([default, *others])}, not {given!r}.",
+        )
+    return given.lower()

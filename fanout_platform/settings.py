@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from fanout_platform import logs
 from fanout_platform.console_settings import *  # noqa: F403
 from fanout_platform.environment import number, postgres
 from fanout_platform.local.home import home, secret
@@ -16,6 +17,8 @@ FANOUT_EMBEDDING_MODEL = os.environ.get("FANOUT_EMBEDDING_MODEL") or "Xenova/all
 FANOUT_EMBEDDING_URL = os.environ.get("FANOUT_EMBEDDING_URL")
 FANOUT_EMBEDDING_API_KEY = os.environ.get("FANOUT_EMBEDDING_API_KEY")
 FANOUT_NEO4J_URL = os.environ.get("FANOUT_NEO4J_URL")
+FANOUT_BACKGROUND_LOOPS = ["fanout_apps.telemetry.delivering.deliver_forever"]
+FANOUT_METRICS_TOKEN = os.environ.get("FANOUT_METRICS_TOKEN")
 
 _url = os.environ.get("FANOUT_DATABASE_URL")
 FANOUT_EMBEDDED_DATABASE = None if _url else EmbeddedPostgres(home())
@@ -115,14 +118,4 @@ Q_CLUSTER = {
     "log_level": "WARNING",
 }
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "loggers": {
-        "fanout_apps": {"handlers": ["stderr"], "level": "INFO", "propagate": False},
-        "django": {"handlers": ["stderr"], "level": "ERROR", "propagate": False},
-        "psycopg": {"handlers": ["stderr"], "level": "ERROR", "propagate": False},
-    },
-}
+LOGGING = logs.configuration()

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fanout_platform.cli.metrics import figures
 from fanout_platform.cli.output import remark, show, style
 from fanout_platform.cli.text import cell, count, describe, table
 from fanout_platform.client import Client
@@ -210,6 +211,7 @@ VIEWS: dict[str, Callable[[Wire], Lines]] = {
     "ExecutionList": lambda reply: describe(reply["executions"] or "There are no executions."),
     "Explanation": explanation,
     "FanoutList": fanouts,
+    "Metrics": figures,
     "Result": result,
     "Status": status,
     "Tree": tree,

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing, contextmanager
 from typing import Any
@@ -13,6 +12,7 @@ from fanout_platform.client import wire
 from fanout_platform.client.address import find_server
 from fanout_platform.contracts.base import Operation, R, Request
 from fanout_platform.errors import FanoutError, Unavailable
+from fanout_platform.tracing import current_traceparent
 
 CONNECT_SECONDS, REPLY_SECONDS = 5, 120
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -116,10 +116,4 @@ class HttpTransport:
 
 
 def _trace_headers() -> dict[str, str]:
-    """The current span, in a program that traces with OpenTelemetry."""
-    headers: dict[str, str] = {}
-    if "opentelemetry.trace" in sys.modules:
-        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
-        TraceContextTextMapPropagator().inject(headers)
-    return headers
+    return {"traceparent": traceparent} if (traceparent := current_traceparent()) else {}

@@ -1,6 +1,7 @@
 """Capabilities whose effect on each figure is known."""
 
 import asyncio
+import logging
 
 from fanout_platform import LimitExceeded, capability
 
@@ -38,3 +39,8 @@ async def dive(_, ctx):
 @capability("seen.raise")
 async def complain(secret):
     raise ValueError(secret)
+
+
+@capability("seen.talk")
+def talk(_):
+    logging.getLogger("theirs").warning("hello from a run")

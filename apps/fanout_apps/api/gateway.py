@@ -47,7 +47,7 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
 
 
 def _server_for(path: str) -> Callable[[Exchange], Awaitable[None]] | None:
-    if path.startswith("/v1/") or path in ("/v1", "/healthz", "/readyz"):
+    if path.startswith("/v1/") or path in ("/v1", "/healthz", "/readyz", "/metrics"):
         return _rest
     return _mcp if path in ("/mcp", "/mcp/") else None
 

@@ -13,6 +13,7 @@ import uvicorn
 from fanout_apps.api.gateway import application
 from fanout_apps.api.polls import long_polls
 from fanout_apps.fanouts.sweeping import Sweeper
+from fanout_platform.background import start_background
 from fanout_platform.local.listening import listen
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
     stop = threading.Event()
     with listen(host, port) as listener:
         threading.Thread(target=Sweeper().run, args=[stop], name="sweeper", daemon=True).start()
+        start_background()
         gc.freeze()  # full collections need not walk the libraries again and again
         shown_host = f"[{host}]" if ":" in host else host
         logger.info("Serving on http://%s:%d", shown_host, listener.getsockname()[1])

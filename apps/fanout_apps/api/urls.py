@@ -3,6 +3,7 @@
 from django.urls import URLPattern, path
 
 from fanout_apps.api import public
+from fanout_apps.api.scraping import Scrape
 from fanout_apps.api.views import OperationView
 from fanout_platform.contracts import OPERATIONS
 
@@ -19,6 +20,7 @@ _templates = sorted(dict.fromkeys(each.path for each in OPERATIONS), key=lambda 
 urlpatterns = [
     *map(_route, _templates),
     path("v1/openapi.json", public.OpenApi.as_view()),
+    path("metrics", Scrape.as_view()),
     path("healthz", public.Health.as_view()),
     path("readyz", public.Readiness.as_view()),
 ]

@@ -74,7 +74,7 @@ class OperationView(JsonView):
         operation = self.operations[str(request.method)]
         with borrowed_connection():  # one for the key and the operation
             caller: Any = request.auth
-            asked = _parse(operation, request, in_path)
+            asked = parse(operation, request, in_path)
             answer = invoke(caller, operation, asked)
         if isinstance(answer, Watch | Pages):
             return Unfinished(caller, operation, asked, answer)
@@ -83,7 +83,7 @@ class OperationView(JsonView):
     post = get
 
 
-def _parse(operation: Operation[Any], request: HttpRequest, in_path: dict[str, str]) -> Request:
+def parse(operation: Operation[Any], request: HttpRequest, in_path: dict[str, str]) -> Request:
     query = parse_qs(request.META["QUERY_STRING"], keep_blank_values=True)
     if operation.verb == "GET":
         fields = _from_query(query)

@@ -24,10 +24,20 @@ class Attempt:
     executing: bool = True
     reported: bool = False
     cancelled: bool = False
+    span: Any = None
 
     @property
     def run_id(self) -> str:
         return ids.run_id(self.run, self.secret)
+
+    def log_fields(self) -> dict[str, Any]:
+        return {
+            "tenant": self.lane.tenant,
+            "fanoutId": ids.fanout_id(self.lane.uuid),
+            "runId": self.run_id,
+            "capability": self.capability.name,
+            "attempt": self.number,
+        }
 
 
 class Completion(NamedTuple):

@@ -14,6 +14,7 @@ from fanout_platform.contracts.base import Operation, R, Request, Role
 from fanout_platform.contracts.fanouts import DispatchRequest
 from fanout_platform.contracts.runs import SIBLINGS
 from fanout_platform.errors import Unavailable
+from fanout_platform.tracing import current_traceparent
 
 T = TypeVar("T")
 
@@ -31,7 +32,8 @@ class FencedBackend:
     @property
     def caller(self) -> Caller:
         lane = self.attempt.lane
-        return Caller(lane.tenant_id, self.attempt.run_id, Role.DISPATCHER, lane.traceparent)
+        traceparent = current_traceparent() if self.attempt.span else lane.traceparent
+        return Caller(lane.tenant_id, self.attempt.run_id, Role.DISPATCHER, traceparent)
 
     @property
     def cancelled(self) -> bool:

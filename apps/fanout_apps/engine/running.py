@@ -7,7 +7,7 @@ from typing import Any
 
 from django import db
 
-from fanout_apps.engine import delegation
+from fanout_apps.engine import delegation, observing
 from fanout_apps.engine.attempt import Attempt, Completion, Outcome, Parking
 from fanout_apps.engine.backend import context_of
 from fanout_apps.fanouts import ids
@@ -22,6 +22,7 @@ LONGEST_ERROR, LONGEST_TRACEBACK = 8000, 16000
 
 async def run_async(attempt: Attempt) -> Outcome:
     try:
+        observing.begin(attempt)
         output = await attempt.capability.call(json.loads(attempt.input), context_of(attempt))
         if delegation.is_pointer(output):
             return await asyncio.to_thread(_conclude, attempt, output)
@@ -32,6 +33,7 @@ async def run_async(attempt: Attempt) -> Outcome:
 
 def run_blocking(attempt: Attempt) -> Outcome:
     try:
+        observing.begin(attempt)
         if attempt.delegated_to:
             return delegation.resolve(attempt, attempt.delegated_to)
         output = attempt.capability.call(json.loads(attempt.input), context_of(attempt))

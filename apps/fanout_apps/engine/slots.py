@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from fanout_apps.engine import observing
 from fanout_apps.engine.attempt import Attempt, Outcome
 from fanout_apps.engine.running import run_async, run_blocking
 from fanout_apps.fanouts.setbacks import Kind, Setback
@@ -55,6 +56,8 @@ class Slots:
         for key in keys:
             if attempt := self.active.pop(key, None):
                 self.by_tenant[attempt.lane.tenant_id] -= 1
+                if not attempt.reported:
+                    observing.end(attempt, None)
                 attempt.reported = True
                 if attempt.executing:
                     self._stop(attempt)
@@ -100,5 +103,6 @@ class Slots:
 
     def _report(self, attempt: Attempt, outcome: Outcome) -> None:
         attempt.reported = True
+        observing.end(attempt, outcome)
         self.outcomes.append(outcome)
         self.has_outcomes.set()

@@ -22,6 +22,8 @@ from fanout_apps.engine.pulse import Pulse, Stage
 from fanout_apps.engine.settling import Settler
 from fanout_apps.fanouts.catalog import publish
 from fanout_apps.fanouts.models import Worker
+from fanout_platform import tracing
+from fanout_platform.background import start_background
 from fanout_platform.capabilities import Capability
 from fanout_platform.database import borrowed_connection
 from fanout_platform.errors import FanoutError
@@ -43,6 +45,7 @@ def work(
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     try:
         capabilities = _register(worker, sources, slots)
+        start_background()
         gc.freeze()
         loop = uvloop.new_event_loop()
         loop.set_default_executor(ThreadPoolExecutor(slots + 4, "context"))
@@ -63,6 +66,7 @@ def work(
 def _exit() -> NoReturn:
     """Threads that are stuck in user code would block an ordinary exit."""
     with suppress(OSError, ValueError):
+        tracing.flush()
         sys.stdout.flush()
     os._exit(0)
 

@@ -14,7 +14,7 @@ from fanout_apps.fanouts.later import Watch
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
-from fanout_platform import payloads
+from fanout_platform import payloads, tracing
 from fanout_platform.contracts.fanouts import (
     Aggregate,
     AggregateRequest,
@@ -71,8 +71,9 @@ def create_once(
 def insert(caller: Caller, batch: Batch, options: DispatchOptions, **placement: Any) -> str | None:
     """Write a fan-out and its runs, as a root unless `placement` says otherwise."""
     # Only a dispatch that needs approvals pays for a transaction and a second statement.
-    with locked() if batch.gated else nullcontext():
-        rows = _insert(caller, batch, options, placement)
+    transaction = locked() if batch.gated else nullcontext()
+    with tracing.dispatching(caller.traceparent, len(batch)) as traceparent, transaction:
+        rows = _insert(caller, batch, options, {"traceparent": traceparent, **placement})
         if rows and batch.gated:
             line_up(rows[0].id)
     return ids.fanout_id(rows[0].uuid) if rows else None
@@ -92,7 +93,6 @@ def _insert(
         "dispatch",
         tenant=caller.tenant_id,
         actor=caller.actor,
-        traceparent=caller.traceparent,
         name=options.name,
         parent_message_id=options.parent_message_id,
         idempotency_key=options.idempotency_key,

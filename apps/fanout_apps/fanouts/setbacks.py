@@ -1,11 +1,16 @@
 """The ways in which an attempt can end without a result."""
 
+import logging
+import re
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.statements import SQL
 from fanout_platform.signals import MAX_DEFERRALS
+
+logger = logging.getLogger(__name__)
 
 
 class Kind(StrEnum):
@@ -27,6 +32,14 @@ class Setback(NamedTuple):
     delay: float | None = None
     traceback: str | None = None
     hold: bool = False
+
+    @property
+    def safe_cause(self) -> str:
+        """For logs and traces. An error's message may quote a payload, so only its name is kept."""
+        if self.kind in (Kind.RAISED, Kind.INVALID):
+            name = re.match(r"[\w.]+(?=:|$)", self.cause, re.MULTILINE)
+            return name[0] if name else self.kind.value
+        return self.cause
 
 
 def parameters_of(setbacks: Iterable[Setback]) -> dict[str, Any]:
@@ -51,4 +64,21 @@ def set_back(runs: Iterable[Any], kind: Kind, cause: str) -> int:
     if not setbacks:
         return 0
     [outcome] = SQL.run("set_back", **parameters_of(setbacks))
-    return int(outcome.ended + outcome.requeued)
+    if changed := int(outcome.ended + outcome.requeued):
+        _log(setbacks)
+    return changed
+
+
+def _log(setbacks: list[Setback]) -> None:
+    by_run = {each.run: each for each in setbacks}
+    for run in SQL.run("run_names", keys=list(by_run)):
+        setback = by_run[run.id]
+        fields = {
+            "tenant": run.tenant,
+            "fanoutId": ids.fanout_id(run.uuid),
+            "runId": ids.run_id(run.id, run.secret),
+            "capability": run.capability,
+            "attempt": setback.attempt,
+            "outcome": setback.kind.value,
+        }
+        logger.warning("An attempt ended: %s", setback.safe_cause, extra={"fields": fields})

@@ -76,7 +76,7 @@ TARGETS = {
     "unexplained_starts": Target(
         "0",
         lambda count: count == 0,
-        "Runs restarted with no event to say why. Check for writes to Fanout's tables from outside.",
+        "Runs restarted with no event to say why. Look for outside writes to Fanout's tables.",
     ),
     "refusals": Target(
         "0", lambda count: count == 0, "Dispatch less, or raise the limit with fanout limits."

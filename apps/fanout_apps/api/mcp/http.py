@@ -13,6 +13,7 @@ from fanout_apps.api.mcp.progress import Call
 from fanout_apps.api.mcp.server import Context, build_server
 from fanout_apps.api.polls import long_polls
 from fanout_apps.api.problems import public_error
+from fanout_apps.api.sending import serialize
 from fanout_apps.fanouts.invoking import invoke
 from fanout_apps.fanouts.later import Watch
 from fanout_apps.tenants.callers import Caller
@@ -26,7 +27,7 @@ class Endpoint:
     def __init__(self) -> None:
         # It need not check Host or Origin: a page that rebinds DNS still has no key.
         self.manager = StreamableHTTPSessionManager(
-            build_server(_call_for),
+            build_server(_call_for, serialize),
             stateless=True,
             max_request_body_size=payloads.MAX_REQUEST_BYTES,
         )

@@ -11,6 +11,7 @@ from mcp.server.lowlevel import Server
 from fanout_apps.api.mcp.progress import Call, call_with_progress
 from fanout_apps.api.mcp.tools import TOOLS, definition, request_from
 from fanout_platform import payloads
+from fanout_platform.contracts.base import Operation, Reply, Request
 from fanout_platform.errors import FanoutError, NotFound
 from fanout_platform.summaries import clip
 
@@ -21,17 +22,21 @@ INSTRUCTIONS = (
 )
 
 Context = ServerRequestContext[Any, Any]
+Serialize = Callable[[Operation[Any], Request, Reply], str]
 
 
-def build_server(call_for: Callable[[Context], Call]) -> Server[Any]:
+def build_server(
+    call_for: Callable[[Context], Call],
+    serialize: Serialize = lambda operation, request, reply: payloads.dumps(reply.wire()),
+) -> Server[Any]:
     async def call_tool(
         context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
-            reply = await _answer(context, call_for(context), params)
+            text = serialize(*await _answer(context, call_for(context), params))
         except FanoutError as error:
             return _result(str(error).encode(errors="backslashreplace").decode(), is_error=True)
-        return _result(payloads.dumps(reply.wire()), is_error=False)
+        return _result(text, is_error=False)
 
     return Server(
         "fanout",
@@ -48,14 +53,17 @@ async def _list_tools(context: Context, params: object) -> types.ListToolsResult
     return types.ListToolsResult(tools=[types.Tool(**definition(name)) for name in TOOLS])
 
 
-async def _answer(context: Context, call: Call, params: types.CallToolRequestParams) -> Any:
+async def _answer(
+    context: Context, call: Call, params: types.CallToolRequestParams
+) -> tuple[Operation[Any], Request, Reply]:
     if not (operation := TOOLS.get(params.name)):
         detail = f"There is no tool {clip(params.name, 80)!r}. The tools are {', '.join(TOOLS)}."
         raise NotFound("unknown_tool", detail)
     request = request_from(operation, params.arguments or {})
     if getattr(request, "wait_seconds", 0) and "progress_token" in (context.meta or {}):
-        return await call_with_progress(call, operation, request, context.session.report_progress)
-    return await call(operation, request)
+        report = context.session.report_progress
+        return operation, request, await call_with_progress(call, operation, request, report)
+    return operation, request, await call(operation, request)
 
 
 def _result(text: str, *, is_error: bool) -> types.CallToolResult:

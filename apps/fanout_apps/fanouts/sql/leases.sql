@@ -38,6 +38,12 @@ WHERE r.lease_expires_at < now()
   AND pg_postmaster_start_time() < now() - make_interval(secs => %(lease)s)
 LIMIT 10000
 
+-- name: run_names
+SELECT id, secret, (SELECT name FROM fanout_tenant t WHERE t.id = tenant_id) AS tenant,
+    (SELECT uuid FROM fanout_fanout f WHERE f.id = fanout_id) AS uuid,
+    (SELECT name FROM fanout_capability c WHERE c.id = capability_id) AS capability
+FROM fanout_run WHERE id = ANY(%(keys)b::bigint[])
+
 -- name: isolated_runs
 -- How many runs wait for a process of their own that these workers' supervisor could give them.
 SELECT count(*) FROM fanout_run r JOIN fanout_fanout f ON f.id = r.fanout_id

@@ -62,7 +62,9 @@ WITH given AS (
     SELECT r.tenant_id, r.fanout_id, r.id, event, j.attempt,
         (SELECT name FROM fanout_worker WHERE id = j.claimed_by), left(j.cause, 280), j.traceback,
         jsonb_strip_nulls(jsonb_build_object('setback', j.kind, 'next', r.status,
-            'startedAt', j.started_at,
+            'startedAt', j.started_at, 'executionId', (
+                SELECT 'exe_' || replace(uuid::text, '-', '') FROM fanout_fanout
+                WHERE id = (SELECT root_id FROM fanout_fanout WHERE id = r.fanout_id) AND depth = 0),
             'leaseExpiredAt', CASE WHEN j.kind = 'expired' THEN j.lease_expires_at END))
     FROM changed r JOIN judged j USING (id), unnest(ARRAY[
         CASE WHEN j.kind = 'expired' THEN 'agent.lease.expired'

@@ -1,0 +1,123 @@
+"""Delivering webhooks. Each has its own queue and couriers, so a dead one delays no other."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from django.db import DatabaseError
+from django.db.models.functions import Now
+
+from fanout_apps.fanouts import outbox
+from fanout_apps.fanouts.models import Outbox
+from fanout_apps.telemetry.messages import Message, message_for
+from fanout_apps.telemetry.models import CONSUMER_PREFIX, Webhook
+from fanout_apps.telemetry.statements import SQL
+from fanout_platform.database import borrowed_connection
+from fanout_platform.errors import Unavailable
+
+if TYPE_CHECKING:
+    import httpx2
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+POLL_SECONDS = 0.5
+REPLY_SECONDS = 15
+HOLD_SECONDS = 2 * REPLY_SECONDS
+COURIERS_PER_WEBHOOK = 4
+
+
+def deliver_forever() -> None:
+    with suppress(RuntimeError):  # the interpreter is exiting, and its executors take no more work
+        asyncio.run(Deliveries().run())
+
+
+class Deliveries:
+    def __init__(self) -> None:
+        self.couriers: dict[asyncio.Task[None], int] = {}
+        # Its own, because slow name look-ups fill the loop's default executor.
+        self.database = ThreadPoolExecutor(1, "webhooks")
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            with suppress(Unavailable, DatabaseError):  # the sweeper reports these
+                due = await self._stored(lambda: SQL.run("due_webhooks", prefix=CONSUMER_PREFIX))
+                busy = Counter(self.couriers.values())
+                for (key,) in due:
+                    if busy[key] < COURIERS_PER_WEBHOOK:
+                        courier = asyncio.create_task(self._courier(key))
+                        self.couriers[courier] = key
+                        courier.add_done_callback(self.couriers.pop)
+
+    async def _courier(self, key: int) -> None:
+        """Deliver until the queue is empty or a try fails. A row that it drops comes due again."""
+        try:
+            if webhook := await self._stored(Webhook.all_tenants.filter(id=key).first):
+                async with _http_client(webhook.url) as http:
+                    while taken := await self._stored(_take, webhook):
+                        row, message = taken
+                        error = await _post(http, webhook, message)
+                        await self._stored(_settle, webhook, row, error)
+                        if error:
+                            return
+        except Unavailable:
+            return
+        except Exception:
+            logger.exception("A webhook could not be delivered")
+
+    async def _stored(self, function: Callable[..., T], *arguments: Any) -> T:
+        call = borrowed_connection()(function)
+        return await asyncio.wrap_future(self.database.submit(call, *arguments))
+
+
+def _http_client(url: str) -> "httpx2.AsyncClient":
+    import httpx2
+
+    from fanout_platform.client.http import LOOPBACK
+
+    through_proxy = httpx2.URL(url).host not in LOOPBACK
+    return httpx2.AsyncClient(follow_redirects=False, timeout=None, trust_env=through_proxy)
+
+
+def _take(webhook: Webhook) -> tuple[Outbox, Message] | None:
+    while rows := outbox.take(webhook.consumer, keys=1, hold_seconds=HOLD_SECONDS):
+        if message := message_for(webhook, rows[0].keys[0]):
+            return rows[0], message
+        outbox.finish(rows)
+    return None
+
+
+async def _post(http: "httpx2.AsyncClient", webhook: Webhook, message: Message) -> str | None:
+    """Why it failed, if it did. The reply's body is never read."""
+    import httpx2
+
+    headers = message.headers(webhook.secret)
+    try:
+        async with (
+            asyncio.timeout(REPLY_SECONDS),
+            http.stream("POST", webhook.url, content=message.body, headers=headers) as response,
+        ):
+            return None if response.is_success else f"HTTP {response.status_code}"
+    except TimeoutError:
+        return f"no reply within {REPLY_SECONDS} s"
+    except httpx2.HTTPError as error:
+        is_connecting = isinstance(error, httpx2.ConnectError)  # others may quote the reply
+        return f"cannot connect: {error}" if is_connecting else type(error).__name__
+
+
+def _settle(webhook: Webhook, row: Outbox, error: str | None) -> None:
+    stored = Webhook.all_tenants.filter(id=webhook.id)
+    if not error:
+        outbox.finish([row])
+        stored.update(delivered_at=Now(), last_error=None)
+        return
+    outbox.postpone([row])
+    if stored.exclude(last_error=error).update(last_error=error):
+        fields = {"webhookId": webhook.public_id}
+        logger.warning("A webhook fails, and will be retried: %s", error, extra={"fields": fields})

@@ -1,0 +1,39 @@
+"""The figures in Prometheus's text format."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from prometheus_client import generate_latest
+from prometheus_client.core import Metric
+
+from fanout_platform.contracts.metrics import Metrics
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+HEALTHY = "1 if the figure meets its healthy value, and 0 if not"
+
+
+class Gauges:
+    """Each figure covers a window, so none is a counter, and any web process gives the same."""
+
+    def __init__(self, by_tenant: Mapping[str, Metrics]) -> None:
+        self.by_tenant = by_tenant
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        for tenant, metrics in self.by_tenant.items():
+            for name, title, labels, value in _samples(metrics):
+                family = families.setdefault(name, Metric(name, title, "gauge"))
+                family.add_sample(name, {"tenant": tenant, **labels}, value)
+        return families.values()
+
+
+def exposition(by_tenant: Mapping[str, Metrics]) -> bytes:
+    return generate_latest(Gauges(by_tenant))
+
+
+def _samples(metrics: Metrics) -> Iterator[tuple[str, str, dict[str, str], float]]:
+    yield "fanout_window_seconds", "The time that the figures cover", {}, metrics.window_seconds
+    for figure in metrics.figures:
+        if figure.value is not None:
+            yield f"fanout_{figure.name}", figure.title, figure.labels, figure.value
+        if figure.healthy is not None:
+            yield "fanout_healthy", HEALTHY, {"figure": figure.name}, figure.healthy

@@ -1,0 +1,82 @@
+"""Registering webhooks, which only operators can do."""
+
+import base64
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+
+import httpx2
+from django.db import transaction
+
+from fanout_apps.fanouts.models import Outbox
+from fanout_apps.telemetry.models import Webhook
+from fanout_apps.tenants.callers import find_tenant
+from fanout_apps.tenants.scope import tenant_scope
+from fanout_platform.contracts import webhooks as shown
+from fanout_platform.errors import FanoutError, NotFound
+
+LONGEST_URL = 2000
+
+
+def create(tenant_name: str, url: str, events: Sequence[str]) -> shown.NewWebhook:
+    _check_url(url)
+    if not events or set(events) - set(shown.EVENTS):
+        raise FanoutError(
+            "invalid_event", f"Choose events among {', '.join(shown.EVENTS)}, not {events!r}."
+        )
+    with tenant_scope(find_tenant(tenant_name).id):
+        webhook = Webhook.objects.create(
+            public_id=f"hook_{secrets.token_hex(6)}",
+            url=url,
+            secret=f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}",
+            events=[each for each in shown.EVENTS if each in events],
+        )
+    return shown.NewWebhook(**vars(_describe(webhook)), secret=webhook.secret)
+
+
+def list_all(tenant_name: str | None) -> list[shown.Webhook]:
+    webhooks = Webhook.all_tenants.select_related("tenant").order_by("tenant__name", "id")
+    if tenant_name is not None:
+        webhooks = webhooks.filter(tenant=find_tenant(tenant_name))
+    return [_describe(each) for each in webhooks]
+
+
+@transaction.atomic
+def delete(webhook_id: str) -> shown.Webhook:
+    """The lock waits for any event that is being queued for it, which would be left behind."""
+    found = Webhook.all_tenants.select_for_update().filter(public_id=webhook_id)
+    if not (webhook := webhook_id.isprintable() and found.first()):
+        raise NotFound(
+            "unknown_webhook", "There is no webhook with that id. See: fanout webhooks list"
+        )
+    described = _describe(webhook)
+    Outbox.all_tenants.filter(consumer=webhook.consumer).delete()
+    webhook.delete()
+    return described
+
+
+def _check_url(url: str) -> None:
+    if url.isprintable() and " " not in url and len(url) <= LONGEST_URL:
+        with suppress(httpx2.InvalidURL, UnicodeError):
+            parts = httpx2.URL(url)
+            if parts.scheme in ("http", "https") and parts.host and 0 <= (parts.port or 0) < 2**16:
+                return
+    raise FanoutError(
+        "invalid_url",
+        f"A webhook needs an http or https URL of up to {LONGEST_URL:,} characters, "
+        "as in https://example.com/hooks/fanout.",
+    )
+
+
+def _describe(webhook: Webhook) -> shown.Webhook:
+    url = httpx2.URL(webhook.url)
+    return shown.Webhook(
+        webhook_id=webhook.public_id,
+        tenant=webhook.tenant.name,
+        url=str(url.copy_with(userinfo=b"***")) if url.userinfo else webhook.url,
+        events=webhook.events,
+        undelivered=Outbox.all_tenants.filter(consumer=webhook.consumer).count(),
+        delivered_at=webhook.delivered_at,
+        last_error=webhook.last_error,
+        created_at=webhook.created_at,
+    )
