@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo up test lint format lock chromium screenshot
+.PHONY: bench install demo up test lint format lock chromium screenshot
 
 install: $(INSTALLED)
 
@@ -34,6 +34,11 @@ chromium:
 
 screenshot: install chromium
 	$(BIN)/pytest --quiet tests/console/screenshots.py
+
+bench: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c requirements.lock \
+		-r benchmarks/requirements.txt
+	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

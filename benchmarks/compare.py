@@ -1,0 +1,122 @@
+"""Time Fanout beside its peers, on one scratch server, and judge each target.
+
+Cases take turns over several rounds, so that a slow minute hits them all. Each figure is the median.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from fanout_platform.local.postgres import EmbeddedPostgres
+
+RUN = Path(__file__).parent / "harness" / "run.py"
+
+W1, PGQUEUER = "fanout w1", "pgqueuer w1"
+SMALL, LARGE = "w1 fanouts=2000 width=3 runs=1", "w1 fanouts=5 width=20 bytes=1000000"
+# Each target: what it is, Fanout's case, the case to beat, and by what factor.
+MAIN = [
+    ("w1, Client.local", W1, PGQUEUER, 4),
+    ("w1, over HTTP", "fanout w1 via=http", PGQUEUER, 2),
+    ("w1, beside the bare SQL loop", W1, "sql w1", None),
+    ("w2, Client.local", "fanout w2", "pgqueuer w2", 1),
+    ("w2, over HTTP", "fanout w2 via=http", "langgraph w2", 1),
+    ("w2, beside the bare SQL loop", "fanout w2", "sql w2", None),
+    ("w3, Client.local", "fanout w3", "pgqueuer w3", None),
+    ("w3, over HTTP", "fanout w3 via=http", "sql w3", None),
+    ("w4, Client.local", "fanout w4", "pgqueuer w4", None),
+    ("w4, over HTTP", "fanout w4 via=http", "sql w4 limit=15", None),
+]
+MORE = [
+    ("w1, plain def", "fanout w1 sync=1", PGQUEUER, 2.5),
+    ("w1, over MCP", "fanout w1 via=mcp", PGQUEUER, 1),
+    ("w1, beside batched results", W1, "pgqueuer w1 store=2", 2),
+    ("w1, beside DBOS", W1, "dbos w1 fanouts=20", 2),
+    ("w1, beside LangGraph", W1, "langgraph w1 fanouts=20", 2),
+    ("w2, beside DBOS", "fanout w2", "dbos w2", 2),
+    ("w2, beside LangGraph", "fanout w2", "langgraph w2", 2),
+    ("w1, ending in aggregates", "fanout w1 aggregate=1", W1, 0.7),
+    ("w1, snapshot held for 200,000", "fanout w1 hold=1 runs=40", W1, 0.7),
+    ("w1, 1,000,000 runs stored", "fanout w1 stored=1000000", W1, 0.7),
+    ("w1, 1,000 tenants", "fanout w1 tenants=1000 runs=20", W1, 0.7),
+    ("w1, one fan-out of 100,000", "fanout w1 fanouts=1 width=100000 runs=1", W1, 0.7),
+    ("2,000 fan-outs of 3", f"fanout {SMALL}", f"dbos {SMALL}", 2),
+    ("a tree of 10 x 10 x 10", "fanout tree", "dbos tree", 2),
+    ("outputs of 1 MB", f"fanout {LARGE}", f"dbos {LARGE}", 2),
+    ("10,000 sleeping at once", "fanout w3 children=10000 concurrency=5000 sleep=3", None, None),
+]
+SLOW = ("w4", "stored=", "hold=", "w3")  # once is enough, or all that there is time for
+
+
+def measure(case, environment):
+    if case.startswith("dbos"):  # SQLAlchemy takes a socket only as a parameter
+        url = urlsplit(environment["PEERS_DSN"])
+        socket = quote(unquote(url.netloc.partition("@")[2].rpartition(":")[0]))
+        environment = environment | {"PEERS_DSN": f"postgresql://fanout@{url.path}?host={socket}"}
+    command = [sys.executable, str(RUN), *case.split()]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{case} failed:\n{done.stderr[-3000:]}")
+    print(case, done.stdout.strip(), file=sys.stderr, flush=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def median_of(results):
+    values = [each["value"] for each in results]
+    return results[0] | {"value": None if None in values else statistics.median(values)}
+
+
+def show(figure):
+    if figure["value"] is None:
+        return "no rerun"
+    memory = f", {figure['peak_mb']} MB" if "peak_mb" in figure else ""
+    return f"{figure['value']:,g} {figure['unit']}{memory}"
+
+
+def row(target, figures):
+    title, ours, theirs, factor = target
+    cells = [title, show(figures[ours]), "", "", ""]
+    if theirs:
+        mine, other = figures[ours]["value"], figures[theirs]["value"]
+        cells[2] = f"{theirs.split()[0]}: {show(figures[theirs])}"
+        if mine and other:
+            ratio = mine / other if figures[ours]["unit"].endswith("/s") else other / mine
+            cells[3] = f"{ratio:.2f}"
+            cells[4] = f"{factor}: {'met' if ratio >= factor else 'missed'}" if factor else ""
+    return f"| {' | '.join(cells)} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--all", action="store_true", help="add the variants and the other peers")
+    parser.add_argument("--only", default="", help="the targets whose title has this text")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--out", type=Path, help="write the figures here, for plot.py")
+    args = parser.parse_args()
+    targets = [each for each in (MAIN + MORE if args.all else MAIN) if args.only in each[0]]
+    results = {case: [] for target in targets for case in target[1:3] if case}
+    with tempfile.TemporaryDirectory(prefix="fanout-bench-") as home:
+        server = EmbeddedPostgres(Path(home))
+        server.start()
+        try:
+            environment = os.environ | {"PEERS_DSN": server.url, "FANOUT_HOME": home}
+            for _ in range(args.rounds):
+                for case, found in results.items():
+                    if not (found and any(word in case for word in SLOW)):
+                        found.append(measure(case, environment))
+        finally:
+            server.stop(immediate=True)
+    figures = {case: median_of(found) for case, found in results.items()}
+    print("| Work | Fanout | Beside | Times as good | Target |\n|---|---|---|---|---|")
+    print(*(row(target, figures) for target in targets), sep="\n")
+    if args.out:
+        args.out.write_text(json.dumps(figures, indent=1))
+
+
+if __name__ == "__main__":
+    main()
