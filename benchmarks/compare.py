@@ -1,6 +1,6 @@
 """Time Fanout beside its peers, on one scratch server, and judge each target.
 
-Cases take turns over several rounds, so that a slow minute hits them all. Each figure is the median.
+Cases take turns over several rounds, so that a slow minute hits them all. Figures are medians.
 """
 
 import argparse

@@ -6,6 +6,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -32,7 +33,7 @@ def tuned() -> bool:
 
 def _mark_start(job: Json) -> None:
     if job.get("mark"):
-        with open(job["mark"], "a") as file:
+        with Path(job["mark"]).open("a") as file:
             file.write(f"{os.getpid()} {time.time()}\n")
 
 
