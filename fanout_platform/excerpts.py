@@ -7,9 +7,17 @@ from typing import Any
 from fanout_platform import payloads
 from fanout_platform.contracts.runs import Excerpt
 from fanout_platform.errors import FanoutError
-from fanout_platform.summaries import clip
+from fanout_platform.summaries import clip, clip_bytes
 
 ARRAY_INDEX = re.compile("0|[1-9][0-9]{0,9}")
+INCLUDED_OUTPUT_BYTES = 8 * payloads.KB
+
+
+def included(stored: str | None, size: int) -> dict[str, Any]:
+    """A child's `output` in an aggregate, from the start of the stored text and its whole size."""
+    if stored and size > INCLUDED_OUTPUT_BYTES:
+        return {"output": clip_bytes(stored, INCLUDED_OUTPUT_BYTES), "output_truncated": True}
+    return {"output": json.loads(stored or "null")}
 
 
 def excerpt(stored: str | None, request: Excerpt) -> dict[str, Any]:

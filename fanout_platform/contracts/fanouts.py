@@ -24,6 +24,7 @@ FanoutStatus = Literal[
 UNFINISHED = ("pending", "running")
 PAGE_SIZE, LARGEST_PAGE = 100, 5000
 WIDEST = 100_000
+FIRST_RECHECK_MS = 15_000
 
 PageSize = Annotated[int, Field(ge=1, le=LARGEST_PAGE, description="Most items on a page.")]
 MaxBytes = Annotated[Count, Field(description="Shorten the page to about this size.")]

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from fanout_platform.contracts.base import Operation, Reply, Request, Role, Text
 
+MARK = "[peer-result]"
 LONGEST_QUERY = 8000
 LONGEST_RECORDED_SUMMARY = 100_000
 
@@ -32,6 +33,16 @@ class Hit(Reply):
 class Recalled(Reply):
     hits: list[Hit]
     context: str
+
+    @classmethod
+    def of(cls, hits: list[Hit]) -> "Recalled":
+        return cls(hits=hits, context="\n".join(map(_line, hits)))
+
+
+def _line(hit: Hit) -> str:
+    """A summary can neither break its line nor pass for a second result."""
+    words = "".join(char if char.isprintable() else " " for char in hit.summary).split()
+    return f"- {MARK} {' '.join(words).replace(MARK, '(peer-result)')} (run {hit.run_id})"
 
 
 class RecordRequest(Request):

@@ -8,13 +8,7 @@ from fanout_apps.engine.backend import FencedBackend
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Fanout, Run
 from fanout_apps.fanouts.setbacks import Kind, Setback
-from fanout_platform.summaries import clip
-
-POINTER = "delegatedFanoutId"
-
-
-def is_pointer(output: Any) -> bool:
-    return isinstance(output, dict) and POINTER in output
+from fanout_platform.outcomes import DELEGATED_SAMPLES, POINTER, delegated_summary
 
 
 def own_fanout(attempt: Attempt, output: dict[str, Any]) -> UUID | None:
@@ -36,9 +30,8 @@ def _resolve(attempt: Attempt, delegated_to: UUID) -> Outcome:
         return Parking(attempt.run, attempt.number, delegated_to, output)
     children = Run.objects.filter(id__range=fanout.run_keys).order_by("id")
     shown = children.filter(status="completed") if fanout.completed else children
-    samples = "; ".join(filter(None, shown.values_list("summary", flat=True)[:20]))
-    score = f"{fanout.completed} of {fanout.total} succeeded"
-    summary = clip(f"Delegated, {fanout.status}: {score}. {samples}".strip())
+    samples = shown.values_list("summary", flat=True)[:DELEGATED_SAMPLES]
+    summary = delegated_summary(fanout.status, fanout.completed, fanout.total, samples)
     if fanout.total and not fanout.completed:
         return Setback(attempt.run, attempt.number, Kind.INVALID, summary)
     return Completion(attempt.run, attempt.number, output, summary)

@@ -14,17 +14,18 @@ from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.setbacks import Kind, Setback
 from fanout_platform import payloads
 from fanout_platform.errors import FanoutError
+from fanout_platform.outcomes import LONGEST_ERROR, cause_of, is_pointer, signal_in
 from fanout_platform.signals import Parked, Retry
 from fanout_platform.summaries import clip, summarize
 
-LONGEST_ERROR, LONGEST_TRACEBACK = 8000, 16000
+LONGEST_TRACEBACK = 16000
 
 
 async def run_async(attempt: Attempt) -> Outcome:
     try:
         observing.begin(attempt)
         output = await attempt.capability.call(json.loads(attempt.input), context_of(attempt))
-        if delegation.is_pointer(output):
+        if is_pointer(output):
             return await asyncio.to_thread(_conclude, attempt, output)
         return _conclude(attempt, output)
     except BaseException as error:  # SystemExit and CancelledError are only this run's, too
@@ -51,32 +52,23 @@ def _conclude(attempt: Attempt, output: Any) -> Outcome:
         return Setback(attempt.run, attempt.number, Kind.INVALID, clip(str(refusal), LONGEST_ERROR))
     if not isinstance(output, dict | str | list):  # a model's summary is in its JSON form
         output = json.loads(text)
-    if delegation.is_pointer(output) and (fanout := delegation.own_fanout(attempt, output)):
+    if is_pointer(output) and (fanout := delegation.own_fanout(attempt, output)):
         return Parking(attempt.run, attempt.number, fanout, text)
     return Completion(attempt.run, attempt.number, text, summarize(output, text))
 
 
 def _raised(attempt: Attempt, error: BaseException) -> Outcome:
-    error = _signal_in(error)
+    error = signal_in(error)
     if isinstance(error, Parked) and (awaited := ids.parse_uuid("(?:fan|apr)", error.awaited)):
         return Parking(attempt.run, attempt.number, awaited)
     if isinstance(error, Retry):
         return Setback(
             attempt.run, attempt.number, Kind.DEFERRED, str(error), error.after, hold=error.hold
         )
-    described = traceback.TracebackException.from_exception(error)
-    cause = "".join(described.format_exception_only()).strip()
     return Setback(
         attempt.run,
         attempt.number,
         Kind.RAISED,
-        clip(cause.removeprefix(f"{type(error).__module__}."), LONGEST_ERROR),
-        traceback=clip("".join(described.format()), LONGEST_TRACEBACK),
+        cause_of(error),
+        traceback=clip("".join(traceback.format_exception(error)), LONGEST_TRACEBACK),
     )
-
-
-def _signal_in(error: BaseException) -> BaseException:
-    """A task group wraps what its tasks raise. If those were all signals, the first one counts."""
-    if isinstance(error, BaseExceptionGroup) and not error.split((Parked, Retry))[1]:
-        return _signal_in(error.exceptions[0])
-    return error

@@ -9,7 +9,7 @@ import difflib
 
 from fanout_apps.executions import reading
 from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.admission import Batch, admit, check_descendants
+from fanout_apps.fanouts.admission import Batch, admit
 from fanout_apps.fanouts.catalog import INTERNAL, matches
 from fanout_apps.fanouts.dispatching import create_once
 from fanout_apps.fanouts.events import recording_refusals
@@ -21,6 +21,7 @@ from fanout_platform import payloads
 from fanout_platform.contracts.executions import Execution, GetExecutionRequest, Stage, StartRequest
 from fanout_platform.contracts.fanouts import Task
 from fanout_platform.errors import FanoutError
+from fanout_platform.limits import check_descendants
 
 STAGES_DRIVER = f"{INTERNAL}stages"
 GOAL_DRIVER = f"{INTERNAL}goal"

@@ -1,6 +1,5 @@
 """The compact view of a fan-out that a coordinator gets in place of its payloads."""
 
-import json
 import math
 from functools import partial
 from typing import Any
@@ -14,13 +13,11 @@ from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.statuses import counts
 from fanout_apps.tenants.callers import Caller
-from fanout_platform import payloads
-from fanout_platform.contracts.fanouts import Aggregate, AggregateRequest, Child
+from fanout_platform.contracts.fanouts import FIRST_RECHECK_MS, Aggregate, AggregateRequest, Child
+from fanout_platform.excerpts import INCLUDED_OUTPUT_BYTES, included
 from fanout_platform.fitting import fit
-from fanout_platform.summaries import clip_bytes
 
-INCLUDED_OUTPUT_BYTES = 8 * payloads.KB
-FIRST_RECHECK_MS, SOONEST_RECHECK_MS, LATEST_RECHECK_MS = 15_000, 500, 60_000
+SOONEST_RECHECK_MS, LATEST_RECHECK_MS = 500, 60_000
 
 
 def aggregate(caller: Caller, request: AggregateRequest) -> Aggregate | Watch[Aggregate]:
@@ -71,13 +68,8 @@ def _child(row: Any, include_output: bool) -> Child:
         extras["label"] = row.label
     if row.delegated_to:
         extras["delegated_fanout_id"] = ids.fanout_id(row.delegated_to)
-    if include_output and (row.output_bytes or 0) > INCLUDED_OUTPUT_BYTES:
-        extras |= {
-            "output": clip_bytes(row.output, INCLUDED_OUTPUT_BYTES),
-            "output_truncated": True,
-        }
-    elif include_output:
-        extras["output"] = json.loads(row.output or "null")
+    if include_output:
+        extras |= included(row.output, row.output_bytes or 0)
     return Child(
         run_id=ids.run_id(row.id, row.secret),
         capability_name=row.capability,

@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db.models import F
 
 from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.admission import admit, check_depth, check_descendants
+from fanout_apps.fanouts.admission import admit
 from fanout_apps.fanouts.dispatching import insert
 from fanout_apps.fanouts.events import recording_refusals
 from fanout_apps.fanouts.models import Fanout, Run, Spend, Step
@@ -18,7 +18,8 @@ from fanout_apps.fanouts.stopping import flag, in_lock_order, tree_lock
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.fanouts import DispatchRequest
 from fanout_platform.database import locked
-from fanout_platform.errors import Conflict, LimitExceeded
+from fanout_platform.errors import Conflict
+from fanout_platform.limits import budget_spent, check_depth, check_descendants
 
 
 class AttemptKey(NamedTuple):
@@ -102,9 +103,7 @@ def dispatch_nested(
 
 def _check_not_stopped(stop_reason: str | None) -> None:
     if stop_reason == Fanout.Stop.BUDGET_EXCEEDED:
-        raise LimitExceeded(
-            "budget_exceeded", "The budget above this run is spent. Retry with a higher maxCostUsd."
-        )
+        raise budget_spent()
     if stop_reason:
         raise revoked()
 

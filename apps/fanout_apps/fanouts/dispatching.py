@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts import aggregates, ids
-from fanout_apps.fanouts.admission import Batch, admit, check_descendants
+from fanout_apps.fanouts.admission import Batch, admit
 from fanout_apps.fanouts.events import recording_refusals
 from fanout_apps.fanouts.later import Watch
 from fanout_apps.fanouts.models import Fanout
@@ -23,6 +23,7 @@ from fanout_platform.contracts.fanouts import (
 )
 from fanout_platform.database import locked
 from fanout_platform.errors import Conflict
+from fanout_platform.limits import check_descendants
 
 KEY_LIFETIME = timedelta(hours=24)
 AS_ROOT: dict[str, Any] = {

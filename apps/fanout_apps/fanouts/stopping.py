@@ -7,14 +7,12 @@ from django.db.models import QuerySet
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.statements import SQL
 from fanout_platform.database import Lock, locked
+from fanout_platform.limits import UNSTARTED_OVER_BUDGET
 
 OUTCOMES = {
     Fanout.Stop.CANCELLED: ("cancelled", "cancelled"),
     Fanout.Stop.TIMED_OUT: ("cancelled", "timed_out: the fan-out reached its timeoutSeconds"),
-    Fanout.Stop.BUDGET_EXCEEDED: (
-        "failed",
-        "budget_exceeded: maxCostUsd was spent before it started",
-    ),
+    Fanout.Stop.BUDGET_EXCEEDED: ("failed", UNSTARTED_OVER_BUDGET),
 }
 
 

@@ -13,7 +13,6 @@ from fanout_platform.database import borrowed_connection, query
 from fanout_platform.errors import Unavailable
 from fanout_platform.summaries import clip
 
-MARK = "[peer-result]"
 DEFAULTS = RecallRequest.model_fields
 
 NEWEST_RUNS = """
@@ -37,7 +36,7 @@ def recall(caller: Caller, request: RecallRequest) -> Recalled:
     hits = []
     if space and text:
         hits = search(space, embed([text])[0], request.limit, request.threshold)
-    return Recalled(hits=hits, context="\n".join(map(_line, hits)))
+    return Recalled.of(hits)
 
 
 def similar(tenant_id: int, run_key: int, limit: int = DEFAULTS["limit"].default) -> list[Hit]:
@@ -84,9 +83,3 @@ def _searchable_space() -> Space | None:
 def _key(hit: Hit) -> int | None:
     parsed = ids.parse_run_id(hit.run_id)
     return parsed[0] if parsed else None
-
-
-def _line(hit: Hit) -> str:
-    """A summary can neither break its line nor pass for a second result."""
-    words = "".join(char if char.isprintable() else " " for char in hit.summary).split()
-    return f"- {MARK} {' '.join(words).replace(MARK, '(peer-result)')} (run {hit.run_id})"

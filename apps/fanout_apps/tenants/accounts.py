@@ -15,9 +15,9 @@ from fanout_apps.tenants.scope import tenant_scope
 from fanout_platform.contracts.base import Count, Request, Role, Text
 from fanout_platform.contracts.fanouts import WIDEST
 from fanout_platform.errors import FanoutError, NotFound
+from fanout_platform.limits import DESCENDANTS_PER_WIDTH
 
 SLUG = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
-DESCENDANTS_PER_WIDTH = 2.5
 
 
 class Limits(Request):

@@ -7,15 +7,16 @@ from django.db.models.functions import Now
 from fanout_apps.tenants.scope import NoTenant, TenantManager, current_tenant_id
 from fanout_platform.contracts.base import Role
 from fanout_platform.contracts.fanouts import WIDEST
+from fanout_platform.limits import DEPTH, DESCENDANTS, WIDTH
 
 
 class Organization(models.Model):
     """A customer, and the limits that each of its tenants gets."""
 
     name = models.TextField(unique=True)
-    width = models.PositiveIntegerField(default=100, help_text="Tasks in one dispatch.")
-    depth = models.PositiveIntegerField(default=3, help_text="Levels of fan-outs.")
-    descendants = models.PositiveIntegerField(default=250, help_text="Runs under one root.")
+    width = models.PositiveIntegerField(default=WIDTH, help_text="Tasks in one dispatch.")
+    depth = models.PositiveIntegerField(default=DEPTH, help_text="Levels of fan-outs.")
+    descendants = models.PositiveIntegerField(default=DESCENDANTS, help_text="Runs under one root.")
     concurrency = models.PositiveIntegerField(
         null=True, blank=True, help_text="A tenant's runs at once. Empty is no limit."
     )

@@ -1,0 +1,68 @@
+"""The refusals that a dispatch can meet, on a server and in `testing` alike."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from typing import Protocol
+
+from fanout_platform.errors import FanoutError, LimitExceeded
+
+WIDTH, DEPTH, DESCENDANTS = 100, 3, 250
+DESCENDANTS_PER_WIDTH = 2.5
+UNSTARTED_OVER_BUDGET = "budget_exceeded: maxCostUsd was spent before it started"
+
+
+class TreeLimits(Protocol):
+    organization: str
+    width: int
+    depth: int
+    descendants: int
+
+
+def check_width(limits: TreeLimits, width: int) -> None:
+    if width > limits.width:
+        raise LimitExceeded(
+            "width_exceeded",
+            f"{width:,} tasks are more than the {limits.width:,} allowed in one dispatch. "
+            f"Send fewer, or have an operator run: fanout limits {limits.organization} "
+            f"--width {width}",
+        )
+
+
+def check_depth(limits: TreeLimits, depth: int) -> None:
+    if depth > limits.depth:
+        raise LimitExceeded(
+            "depth_exceeded",
+            f"This fan-out would be at level {depth}, past the limit of {limits.depth}. "
+            "Do the work in this run, or have an operator run: "
+            f"fanout limits {limits.organization} --depth {depth}",
+        )
+
+
+def check_descendants(limits: TreeLimits, existing: int, added: int) -> None:
+    if existing + added > limits.descendants:
+        roomy = math.ceil((existing + added) * DESCENDANTS_PER_WIDTH)
+        raise LimitExceeded(
+            "descendants_exceeded",
+            f"{added:,} more runs would pass the limit of {limits.descendants:,} under one root, "
+            f"which has room for {max(limits.descendants - existing, 0):,}. Dispatch fewer, or "
+            f"have an operator run: fanout limits {limits.organization} --descendants {roomy}",
+        )
+
+
+def budget_spent() -> LimitExceeded:
+    return LimitExceeded(
+        "budget_exceeded", "The budget above this run is spent. Retry with a higher maxCostUsd."
+    )
+
+
+def unknown_capability(index: int, name: str, known: Iterable[str]) -> FanoutError:
+    near = difflib.get_close_matches(name, list(known), cutoff=0.5)
+    remedy = (
+        f"Did you mean {' or '.join(near)}?"
+        if near
+        else "See the capabilities list, or start a worker that has it."
+    )
+    return FanoutError(
+        "unknown_capability", f"tasks[{index}]: this tenant has no capability {name!r}. {remedy}"
+    )

@@ -1,0 +1,151 @@
+"""One attempt at a run: what stands behind its `Context`, and what its outcome does."""
+
+import asyncio
+import json
+import threading
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, cast
+
+from fanout_platform import outcomes, payloads
+from fanout_platform.context import Context
+from fanout_platform.contracts.base import Operation, R, Request
+from fanout_platform.contracts.fanouts import DispatchRequest
+from fanout_platform.errors import FanoutError
+from fanout_platform.limits import UNSTARTED_OVER_BUDGET
+from fanout_platform.signals import MAX_DEFERRALS, Parked, Retry
+from fanout_platform.testing.records import Fanout, Run
+from fanout_platform.testing.store import Store
+
+Reads = Mapping[str, Callable[[Any], Any]]
+
+
+class Attempt:
+    """It is the `Backend` of its `Context`, whose async methods call it from several threads."""
+
+    cancelled = False
+
+    def __init__(self, run: Run, store: Store, reads: Reads) -> None:
+        self.run, self.store, self.reads = run, store, reads
+        self.lock = threading.Lock()
+
+    def read(self, operation: Operation[R], request: Request) -> R:
+        with self.lock:
+            return cast(R, self.reads[operation.name](request))
+
+    def progress(self, summary: str) -> None:
+        self.run.summary = summary
+        self.run.progress.append(summary)
+
+    def load_step(self, name: str) -> str | None:
+        return self.run.steps.get(name)
+
+    def store_step(self, name: str, value: str) -> None:
+        self.run.steps.setdefault(name, value)
+
+    def dispatch(self, request: DispatchRequest, key: str) -> str:
+        with self.lock:
+            if key not in self.run.dispatched:
+                self.run.dispatched[key] = self.store.dispatch(request, self.run)
+            return self.run.dispatched[key].fanout_id
+
+    def dispatched(self, fanout_id: str) -> bool:
+        fanout = self.store.fanouts.get(fanout_id)
+        return fanout is not None and fanout.parent is self.run
+
+    def usage(self, input_tokens: int, output_tokens: int, cost_usd: float) -> None:
+        with self.lock:
+            self.run.cost_usd += (cost := Decimal(str(cost_usd)))
+            for fanout in self.run.fanout.lineage():
+                fanout.cost_usd += cost
+
+    async def make(self, tenant: str, lose: bool) -> None:
+        """With `lose`, an attempt that returns is lost before its result is recorded."""
+        run = self.run
+        if not run.attempts and run.fanout.over_budget:
+            run.fail(UNSTARTED_OVER_BUDGET)
+            return
+        run.status, run.started_at = "running", datetime.now(UTC)
+        run.attempts += 1
+        if run.delegated_to:
+            self._resolve(run.delegated_to)
+            return
+        try:
+            output = await self._call(tenant)
+        except (Exception, Parked, SystemExit, BaseExceptionGroup) as error:
+            self._raised(outcomes.signal_in(error))
+        else:
+            self._lost() if lose else self._returned(output)
+
+    async def _call(self, tenant: str) -> Any:
+        run = self.run
+        context = Context(
+            self,
+            run_id=run.run_id,
+            fanout_id=run.fanout.fanout_id,
+            tenant=tenant,
+            attempt=run.attempts,
+            depth=len(run.fanout.lineage()),
+        )
+        if run.capability.is_async:
+            return await run.capability.call(json.loads(run.input), context)
+        return await asyncio.to_thread(
+            _blocking, run.capability.call, json.loads(run.input), context
+        )
+
+    def _returned(self, output: Any) -> None:
+        try:
+            text = payloads.serialize(output, "The output", payloads.MAX_OUTPUT_BYTES)
+        except FanoutError as refusal:
+            self.run.exceptions.append(refusal)
+            self.run.fail(str(refusal))
+            return
+        output = json.loads(text)
+        if outcomes.is_pointer(output) and self.dispatched(own := str(output[outcomes.POINTER])):
+            self.run.output, self.run.delegated_to = text, self.store.fanout(own)
+            self._again(after=self.run.delegated_to)
+        else:
+            self.run.complete(text)
+
+    def _resolve(self, fanout: Fanout) -> None:
+        done = [run for run in fanout.runs if run.status == "completed"]
+        samples = [run.summary for run in (done or fanout.runs)[: outcomes.DELEGATED_SAMPLES]]
+        summary = outcomes.delegated_summary(fanout.status, len(done), len(fanout.runs), samples)
+        if fanout.runs and not done:
+            self.run.fail(summary)
+        else:
+            self.run.complete(str(self.run.output), summary)
+
+    def _raised(self, error: BaseException) -> None:
+        run = self.run
+        if isinstance(error, Parked):
+            self._again(after=self.store.fanout(error.awaited))
+        elif isinstance(error, Retry):
+            run.deferrals.append(error)
+            spent = len(run.deferrals) > MAX_DEFERRALS
+            run.fail(f"gave up after {MAX_DEFERRALS} deferrals") if spent else self._again()
+        else:
+            run.exceptions.append(error)
+            spent = len(run.exceptions) > run.capability.retries
+            run.fail(outcomes.cause_of(error)) if spent else self._again()
+
+    def _lost(self) -> None:
+        run = self.run
+        run.losses += 1
+        spent = run.losses >= run.capability.max_attempts
+        error = f"lease expired after {run.losses} attempts: the harness lost it"
+        run.fail(error) if spent else self._again()
+
+    def _again(self, after: Fanout | None = None) -> None:
+        if after and after.unfinished:
+            self.run.status, self.run.waits_for = "waiting", after
+        else:
+            self.run.enqueue()
+
+
+def _blocking(call: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return call(*arguments)
+    except StopIteration as error:  # a future cannot carry it, and would never finish
+        raise RuntimeError("the capability raised StopIteration") from error

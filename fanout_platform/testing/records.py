@@ -1,0 +1,120 @@
+"""Runs and fan-outs, as a harness keeps them."""
+
+import json
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+from uuid import uuid4
+
+from fanout_platform.capabilities import Capability
+from fanout_platform.contracts.fanouts import FanoutStatus, RunStatus
+from fanout_platform.signals import Retry
+from fanout_platform.summaries import clip, summarize
+
+
+@dataclass(eq=False)
+class Run:
+    """A run, with all that happened in it. `input` and `output` are JSON text."""
+
+    fanout: "Fanout" = field(repr=False)
+    index: int
+    capability: Capability = field(repr=False)
+    input: str
+    label: str | None = None
+    run_id: str = field(default_factory=lambda: f"run_{uuid4().hex}")
+    status: RunStatus = "pending"
+    output: str | None = None
+    summary: str | None = None
+    error: str | None = None
+    attempts: int = 0
+    losses: int = 0
+    cost_usd: Decimal = Decimal(0)
+    started_at: datetime | None = None
+    completed_at: datetime | None = None
+    steps: dict[str, str] = field(default_factory=dict)
+    progress: list[str] = field(default_factory=list)
+    deferrals: list[Retry] = field(default_factory=list)
+    exceptions: list[BaseException] = field(default_factory=list)
+    dispatched: dict[str, "Fanout"] = field(default_factory=dict, repr=False)
+    waits_for: "Fanout | None" = field(default=None, repr=False)
+    delegated_to: "Fanout | None" = field(default=None, repr=False)
+
+    @property
+    def ended(self) -> bool:
+        return self.completed_at is not None
+
+    def enqueue(self) -> None:
+        self.status, self.waits_for = "pending", None
+        self.fanout.lineage()[0].queue.append(self)
+
+    def complete(self, output: str, summary: str | None = None) -> None:
+        self.output, self.summary = output, summary or summarize(json.loads(output), output)
+        self._end("completed")
+
+    def fail(self, error: str, status: RunStatus = "failed") -> None:
+        """It takes along whatever the run dispatched."""
+        self.output, self.error, self.summary = None, error, clip(error)
+        self._end(status)
+        for nested in self.dispatched.values():
+            for run in nested.all_runs():
+                if not run.ended:
+                    run.fail("cancelled", "cancelled")
+
+    def _end(self, status: RunStatus) -> None:
+        self.status, self.completed_at = status, datetime.now(UTC)
+        self.fanout.unfinished -= 1
+
+
+@dataclass(eq=False)
+class Fanout:
+    parent: Run | None = None
+    max_cost_usd: float | None = None
+    previous: "Fanout | None" = None
+    fanout_id: str = field(default_factory=lambda: f"fan_{uuid4().hex}")
+    runs: list[Run] = field(default_factory=list)
+    queue: deque[Run] = field(default_factory=deque)  # of a root, for its whole tree
+    unfinished: int = 0
+    descendants: int = 0
+    cost_usd: Decimal = Decimal(0)
+
+    def lineage(self) -> list["Fanout"]:
+        """From the root down to this one."""
+        return [*self.parent.fanout.lineage(), self] if self.parent else [self]
+
+    def all_runs(self) -> Iterator[Run]:
+        for run in self.runs:
+            yield run
+            for nested in run.dispatched.values():
+                yield from nested.all_runs()
+
+    def count(self, status: RunStatus) -> int:
+        return sum(run.status == status for run in self.runs)
+
+    @property
+    def over_budget(self) -> bool:
+        return any(
+            each.max_cost_usd is not None and each.cost_usd >= Decimal(str(each.max_cost_usd))
+            for each in self.lineage()
+        )
+
+    @property
+    def status(self) -> FanoutStatus:
+        if self.unfinished:
+            return "running" if any(run.attempts for run in self.runs) else "pending"
+        if self.count("completed") == len(self.runs):
+            return "completed"
+        if self.count("cancelled"):
+            return "cancelled"
+        return "partial" if self.count("completed") else "failed"
+
+    def counts(self) -> dict[str, Any]:
+        return {
+            "fanout_id": self.fanout_id,
+            "status": self.status,
+            "total_children": len(self.runs),
+            "completed_children": self.count("completed"),
+            "failed_children": self.count("failed"),
+        }

@@ -1,0 +1,156 @@
+"""Dispatching into memory under the real limits, and the operations that `Context` reads."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fanout_platform import limits, payloads
+from fanout_platform.capabilities import Capability
+from fanout_platform.contracts.fanouts import (
+    FIRST_RECHECK_MS,
+    Aggregate,
+    AggregateRequest,
+    Child,
+    Counts,
+    DispatchRequest,
+)
+from fanout_platform.contracts.memory import Hit, Recalled, RecallRequest
+from fanout_platform.contracts.runs import Result, ResultRequest, RunRequest, Sibling, Siblings
+from fanout_platform.errors import no_previous_stage, not_found
+from fanout_platform.excerpts import excerpt, included
+from fanout_platform.fitting import fit
+from fanout_platform.merging import merge
+from fanout_platform.schemas import check_input
+from fanout_platform.testing.records import Fanout, Run
+
+
+@dataclass
+class Store:
+    catalog: dict[str, Capability]
+    organization: str
+    width: int
+    depth: int
+    descendants: int
+    fanouts: dict[str, Fanout] = field(default_factory=dict)
+    runs: dict[str, Run] = field(default_factory=dict)
+
+    def dispatch(self, request: DispatchRequest, parent: Run | None = None) -> Fanout:
+        fanout = Fanout(parent, request.max_cost_usd)
+        limits.check_width(self, len(request.tasks))
+        runs, size = [], 0
+        for index, task in enumerate(request.tasks):
+            if not (capability := self.catalog.get(task.capability_name)):
+                raise limits.unknown_capability(index, task.capability_name, self.catalog)
+            text = payloads.serialize(task.input, f"tasks[{index}].input", payloads.MAX_INPUT_BYTES)
+            size += payloads.byte_size(text)
+            payloads.check_size(size, "The request", payloads.MAX_REQUEST_BYTES)
+            check_input(payloads.dumps(capability.input_schema), text, index, capability.name)
+            runs.append(Run(fanout, index, capability, text, task.label))
+        lineage = fanout.lineage()
+        limits.check_depth(self, len(lineage))
+        if fanout.over_budget:
+            raise limits.budget_spent()
+        limits.check_descendants(self, lineage[0].descendants, len(runs))
+        lineage[0].descendants += len(runs)
+        lineage[0].queue.extend(runs)
+        return self.add(fanout, runs)
+
+    def add(self, fanout: Fanout, runs: Sequence[Run]) -> Fanout:
+        fanout.runs, fanout.unfinished = list(runs), len(runs)
+        self.fanouts[fanout.fanout_id] = fanout
+        self.runs |= {run.run_id: run for run in runs}
+        return fanout
+
+    def fanout(self, fanout_id: str) -> Fanout:
+        if fanout_id not in self.fanouts:
+            raise not_found("fan-out", fanout_id)
+        return self.fanouts[fanout_id]
+
+    def run(self, run_id: str) -> Run:
+        if run_id not in self.runs:
+            raise not_found("run", run_id)
+        return self.runs[run_id]
+
+    def aggregate(self, request: AggregateRequest) -> Aggregate:
+        fanout = self.fanout(request.fanout_id)
+        if fanout.unfinished:
+            return Aggregate(**fanout.counts(), recheck_after_ms=FIRST_RECHECK_MS)
+        merged = merge((run.run_id, json.loads(run.output)) for run in fanout.runs if run.output)
+        if not request.include_merged:
+            merged |= {"aggregated_data": None, "aggregated_data_truncated": False}
+        rest = fanout.runs[int(request.cursor or 0) :]
+        page, cursor = _page([run for run in rest if request.status in (None, run.status)], request)
+        whole = Aggregate(
+            **fanout.counts(),
+            **merged,
+            cancelled_children=fanout.count("cancelled"),
+            cost_usd=float(fanout.cost_usd),
+            next_cursor=cursor,
+            children=[_child(run, request.include_outputs) for run in page],
+        )
+        if request.max_bytes:
+            fit(whole, request.max_bytes, [str(run.index) for run in page])
+        return whole
+
+    def result(self, request: ResultRequest) -> Result:
+        run = self.run(request.run_id)
+        shown = excerpt(run.output if run.ended else None, request)
+        if request.include_input:
+            shown["input"] = json.loads(run.input)
+        return Result(
+            **_identity(run),
+            **shown,
+            fanout_id=run.fanout.fanout_id,
+            index=run.index,
+            label=run.label,
+            error_reason=run.error,
+            attempts=run.attempts,
+            cost_usd=float(run.cost_usd),
+            started_at=run.started_at,
+            completed_at=run.completed_at,
+        )
+
+    def siblings(self, request: RunRequest) -> Siblings:
+        own = self.run(request.run_id)
+        siblings = [
+            Sibling(**_identity(run), summary=run.summary, attempts=run.attempts)
+            for run in own.fanout.runs
+            if run is not own
+        ]
+        return Siblings(siblings=siblings, next_cursor=None)
+
+    def previous(self, request: RunRequest) -> Counts:
+        if not (before := self.run(request.run_id).fanout.lineage()[0].previous):
+            raise no_previous_stage()
+        return Counts(**before.counts())
+
+
+def recall(given: Fanout, request: RecallRequest) -> Recalled:
+    hits = [
+        Hit(**_identity(run), fanout_id=given.fanout_id, summary=run.summary or "", score=1)
+        for run in given.runs[: request.limit]
+    ]
+    return Recalled.of(hits)
+
+
+def _page(runs: list[Run], request: AggregateRequest) -> tuple[list[Run], str | None]:
+    more = len(runs) > request.limit
+    return runs[: request.limit], str(runs[request.limit].index) if more else None
+
+
+def _identity(run: Run) -> dict[str, Any]:
+    return {"run_id": run.run_id, "capability_name": run.capability.name, "status": run.status}
+
+
+def _child(run: Run, include_output: bool) -> Child:
+    size = payloads.byte_size(run.output or "")
+    extras = included(run.output, size) if include_output else {}
+    if run.label is not None:
+        extras["label"] = run.label
+    if run.delegated_to:
+        extras["delegated_fanout_id"] = run.delegated_to.fanout_id
+    reason = run.summary if run.error else None
+    return Child(
+        **_identity(run), summary=run.summary, output_bytes=size, error_reason=reason, **extras
+    )
