@@ -108,6 +108,7 @@ def test_retry_keeps_successes_and_redoes_the_later_stages(client, worker, tmp_p
     done = run(client, each("file.read", [str(one), str(two)]), {"reduce": "sum.fold"})
     assert (done.status, statuses(done), done.output) == ("failed", ["failed"], None)
     assert "FileNotFoundError" in done.error_reason
+    assert client.explain(done.execution_id).status == "failed"
 
     one.write_text("1")
     assert not client.executions.retry(done.execution_id).finished

@@ -20,7 +20,7 @@ SHOWN_RUNS = 3
 def explain(caller: Caller, request: FanoutRequest) -> Explanation:
     fanout = find_fanout(request.fanout_id)
     return Explanation(
-        fanout_id=fanout.public_id, status=fanout.status, reasons=reasons_for(fanout)
+        fanout_id=fanout.public_id, status=fanout.shown_status, reasons=reasons_for(fanout)
     )
 
 

@@ -36,7 +36,7 @@ def counts(fanout: Fanout) -> dict[str, Any]:
     """The fields that every view of a fan-out starts with."""
     return {
         "fanout_id": fanout.public_id,
-        "status": fanout.status,
+        "status": fanout.shown_status,
         "total_children": fanout.total,
         "completed_children": fanout.completed,
         "failed_children": fanout.failed,

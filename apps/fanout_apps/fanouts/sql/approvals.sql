@@ -46,12 +46,10 @@ top AS (
             'approvalId', 'apr_' || replace(r.uuid::text, '-', ''), 'name', name, 'hash', hash,
             'executionId', CASE WHEN is_execution THEN 'exe_' || replace(top.uuid::text, '-', '') END))
     FROM requested r, top
-    RETURNING id, tenant_id
 )
-SELECT (SELECT count(*) FROM requested) AS requested, (
-    SELECT count(pg_notify('fanout_ended', uuid::text)) FROM top
-    WHERE is_execution AND EXISTS (SELECT FROM requested)
-) AS announced
+SELECT ARRAY(
+    SELECT 'fanout_ended:' || uuid FROM top WHERE is_execution AND EXISTS (SELECT FROM requested)
+) AS notices
 
 -- name: withdraw_approvals
 -- Nobody can decide for the runs in `ended` any more.
