@@ -1,0 +1,30 @@
+"""Runs projected each second, from the outbox into the embedded Neo4j, in fan-outs of 100."""
+
+import time
+
+from indexed import complete, drain, scratch_home
+
+from fanout_platform.local.neo4j import EmbeddedNeo4j
+
+ROUNDS = {"A server that has just started": 10_000, "After that": 30_000}
+
+with scratch_home() as home:
+    from fanout_apps.graph import store
+
+    neo4j = EmbeddedNeo4j(home)
+    try:
+        neo4j.start()
+        store.prepare()
+        for title, runs in ROUNDS.items():
+            summaries = [f"Document {n} has two broken links and an old date" for n in range(runs)]
+            complete("bench/graph", summaries, width=100)
+            started = time.perf_counter()
+            drain("graph")
+            print(f"{title}: {runs / (time.perf_counter() - started):,.0f} runs a second")
+        [row] = store.run(
+            "MATCH (:Capability)<-[:INVOKED]-(:Execution)-[:ORIGINATED_FROM]->(:Fanout) "
+            "RETURN count(*) AS runs"
+        )
+        assert row["runs"] == sum(ROUNDS.values()), row
+    finally:
+        neo4j.stop(immediate=True)
