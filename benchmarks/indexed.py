@@ -55,7 +55,7 @@ def complete(tenant, summaries, width=10_000):
     pending.update(status="running", attempts=1, lease_expires_at=Now())
     for start in range(0, len(keys), SETTLED_AT_ONCE):
         some = slice(start, start + SETTLED_AT_ONCE)
-        outputs = "\n".join(map(payloads.dumps, summaries[some]))
+        outputs = [payloads.dumps(summary) for summary in summaries[some]]
         attempts = [1] * len(keys[some])
         SQL.run(
             "complete",

@@ -29,7 +29,7 @@ def reindex(
         states[name] = (
             "incomplete" if _catch_up(with_database(engine.catch_up), name) else "rebuilt"
         )
-    show(states, "\n".join(f"{name}: {SAID[state]}" for name, state in states.items()))
+    show(states, [f"{name}: {SAID[state]}" for name, state in states.items()])
     if "incomplete" in states.values() or not rebuilt:
         raise Exit(1)
 

@@ -116,7 +116,7 @@ def test_a_tree_of_three_levels(client, tenant, worker, neo4j, drain, processes)
     store.run("MATCH (n) DETACH DELETE n")
     store.run("CREATE (:Execution {publicId: 'theirs'})")
     reindex = processes.start(FANOUT, "reindex", "--only", "graph", FANOUT_NEO4J_URL=neo4j.url)
-    assert reindex.wait(120) == 0
+    assert (reindex.wait(120), reindex.log.read_text()) == (0, "graph: rebuilt.\n")
     assert store.run("MATCH (n {publicId: 'theirs'}) DELETE n RETURN 1")
     assert everything() == whole
 

@@ -1,5 +1,7 @@
 """The graph's schema, as neomodel classes. Only a process that projects imports it."""
 
+import io
+
 from neo4j import Driver
 from neomodel import IntegerProperty, RelationshipTo, StringProperty, StructuredNode, db, get_config
 
@@ -51,4 +53,4 @@ def install_constraints(driver: Driver, database: str | None) -> None:
     get_config().database_name = database
     db.set_connection(driver=driver)
     for node in (Execution, Fanout, Capability, Tool):
-        db.install_labels(node)
+        db.install_labels(node, stdout=io.StringIO())  # it prints each rule that exists already

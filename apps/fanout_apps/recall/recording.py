@@ -45,7 +45,7 @@ def record(caller: Caller, request: RecordRequest) -> Recorded:
                 for tool in request.tools
             )
             summary = clip(request.summary)
-            SQL.run("complete", keys=[run.id], attempts=[1], summaries=[summary], outputs=output)
+            SQL.run("complete", keys=[run.id], attempts=[1], summaries=[summary], outputs=[output])
     return Recorded(run_id=run.public_id, fanout_id=fanout_id)
 
 
