@@ -58,9 +58,9 @@ def sweep() -> None:
 def offer_workloads(folders: list[Path]) -> None:
     """Check the folders, and name them to this process and to those that it starts."""
     if folders:
-        from fanout_platform.workloads import load
+        from fanout_platform.workloads import load_all
 
-        checked = dict.fromkeys(str(load(folder).folder) for folder in folders)
+        checked = dict.fromkeys(str(each.folder) for folder in folders for each in load_all(folder))
         os.environ["FANOUT_WORKLOADS"] = os.pathsep.join(checked)
 
 

@@ -1,6 +1,6 @@
 """Workload folders, read and checked with no Django, network or database."""
 
-from fanout_platform.workloads.loader import load
+from fanout_platform.workloads.loader import load, load_all
 from fanout_platform.workloads.servers import HttpServer, Server, StdioServer
 from fanout_platform.workloads.specialist import Grant, Specialist
 from fanout_platform.workloads.values import Budget
@@ -16,4 +16,5 @@ __all__ = [
     "StdioServer",
     "Workload",
     "load",
+    "load_all",
 ]

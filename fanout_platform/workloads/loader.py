@@ -59,6 +59,12 @@ def load(folder: Path) -> Workload:
     return workload.model_copy(update={"notes": notes})
 
 
+def load_all(folder: Path) -> list[Workload]:
+    """The workload in this folder or, if it holds none itself, those in the folders within it."""
+    within = [] if os.path.lexists(folder / "workload.yaml") else folder.glob("*/workload.yaml")
+    return [load(each) for each in sorted(manifest.parent for manifest in within) or [folder]]
+
+
 def _defined_servers(folder: Path, used: tuple[str, ...]) -> dict[str, Server]:
     source = Source(folder, "mcp.json")
     defined = read_servers(source) if os.path.lexists(folder / source.path) else {}

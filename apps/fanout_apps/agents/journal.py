@@ -1,0 +1,65 @@
+"""An agent's attempt, and what it writes down so that the next one need not repeat it."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from fanout_apps.engine.backend import FencedBackend
+from fanout_apps.fanouts import attempts, ids
+from fanout_apps.fanouts.models import Event, Fanout
+from fanout_platform import Context, payloads
+
+T = TypeVar("T")
+
+MODEL_CALLED = "agent.model.called"
+MODEL_FAILED = "agent.model.failed"
+TOOL_CALLED = "agent.tool.called"
+TOOL_REFUSED = "agent.tool.refused"
+
+
+@dataclass(frozen=True)
+class Journal:
+    ctx: Context
+    backend: FencedBackend
+    fanout: Fanout
+    branch: str | None
+
+    @classmethod
+    async def open(cls, ctx: Context, branch: str | None = None) -> Self:
+        backend = ctx.backend
+        assert isinstance(backend, FencedBackend), "agents run on a worker"
+        own = Fanout.all_tenants.filter(id=ids.fanout_key_of(backend.key.run))
+        return cls(ctx, backend, await asyncio.to_thread(backend.call, own.get), branch)
+
+    @property
+    def key(self) -> attempts.AttemptKey:
+        return self.backend.key
+
+    @property
+    def lineage(self) -> list[int]:
+        return [*self.fanout.ancestor_runs, self.key.run]
+
+    async def query(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function that is safe to repeat, in this tenant and off the event loop."""
+        return await asyncio.to_thread(self.backend.call, function, *arguments)
+
+    async def recorded(self, step: str) -> str | None:
+        return await self.query(attempts.load_step, self.key, step)
+
+    def record(self, step: str, value: Any, kind: str, data: dict[str, Any]) -> None:
+        """Store a finished call and its event: both or neither, and only once."""
+        with attempts.fenced(self.key):
+            if attempts.load_step(self.key, step) is None:
+                attempts.store_step(self.key, step, payloads.dumps(value))
+                self.log(kind, data)
+
+    def log(self, kind: str, data: dict[str, Any], cause: str | None = None) -> None:
+        Event.objects.create(
+            kind=kind,
+            fanout_id=self.fanout.id,
+            run_id=self.key.run,
+            attempts=self.key.attempt,
+            cause=cause,
+            data=data | ({"branch": self.branch} if self.branch else {}),
+        )

@@ -1,0 +1,77 @@
+"""The FANOUT_MODEL* settings of a worker."""
+
+import os
+from decimal import Decimal
+from typing import Annotated, get_args
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from fanout_platform.capabilities import parse_rate
+from fanout_platform.contracts.base import describe_mistakes
+from fanout_platform.environment import number
+from fanout_platform.errors import FanoutError
+from fanout_platform.workloads.values import Frozen, Tier
+
+# Every run that calls a model shares this key, so that one refusal holds them all back.
+LIMIT_KEY = "agent.model"
+
+
+class Price(Frozen):
+    """Dollars for a million tokens."""
+
+    input: Annotated[Decimal, Field(ge=0, le=10**6)]
+    output: Annotated[Decimal, Field(ge=0, le=10**6)]
+
+
+def model_name(tier: Tier | None = None) -> str:
+    for_tier = f"FANOUT_MODEL_{tier.upper()}" if tier else "FANOUT_MODEL"
+    if name := os.environ.get(for_tier) or os.environ.get("FANOUT_MODEL"):
+        return name
+    raise FanoutError(
+        "no_model",
+        "No model is set. Start the workers with FANOUT_MODEL=PROVIDER:MODEL, as pydantic-ai "
+        "spells it, and that provider's key.",
+    )
+
+
+def has_model() -> bool:
+    names = ["FANOUT_MODEL", *(f"FANOUT_MODEL_{tier.upper()}" for tier in get_args(Tier))]
+    return any(map(os.environ.get, names))
+
+
+def model_rate() -> tuple[int, int] | None:
+    try:
+        return parse_rate(rate) if (rate := os.environ.get("FANOUT_MODEL_RATE")) else None
+    except ValueError as error:
+        raise FanoutError("invalid_setting", f"FANOUT_MODEL_RATE: {error}.") from None
+
+
+def given_prices() -> dict[str, Price]:
+    try:
+        return TypeAdapter(dict[str, Price]).validate_json(
+            os.environ.get("FANOUT_MODEL_PRICES") or "{}"
+        )
+    except ValidationError as error:
+        raise FanoutError(
+            "invalid_setting",
+            'FANOUT_MODEL_PRICES must look like {"MODEL": {"input": 3, "output": 15}}, in dollars '
+            f"for a million tokens: {describe_mistakes(error)}",
+        ) from None
+
+
+def max_tokens() -> int:
+    return int(number("FANOUT_MODEL_MAX_TOKENS", 8192, least=1))
+
+
+def timeout_seconds() -> float:
+    return number("FANOUT_MODEL_TIMEOUT_SECONDS", 300, least=0.1)
+
+
+def retries() -> int:
+    return int(number("FANOUT_MODEL_RETRIES", 4, least=0))
+
+
+def check_options() -> None:
+    """Stops a worker from starting with a setting that would fail every agent."""
+    for read in (model_rate, given_prices, max_tokens, timeout_seconds, retries):
+        read()

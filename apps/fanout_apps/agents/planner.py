@@ -1,0 +1,70 @@
+"""From a goal and the catalog to stages. The plan is this run's output, so it is made once."""
+
+from functools import partial
+from typing import Any
+
+from fanout_apps.agents.coordination import TASK
+from fanout_apps.agents.journal import Journal
+from fanout_apps.agents.loop import Agent, run_agent
+from fanout_apps.agents.options import model_name
+from fanout_apps.agents.schemas import with_field
+from fanout_apps.agents.tools import as_text
+from fanout_apps.executions.starting import check_stages
+from fanout_apps.fanouts.catalog import capabilities
+from fanout_platform import Context, FanoutError
+from fanout_platform.contracts.catalog import CapabilitiesRequest
+from fanout_platform.contracts.executions import StartRequest
+from fanout_platform.workloads import Budget
+
+INSTRUCTIONS = """\
+Turn the user's goal into a plan that uses only the capabilities below. The plan runs as you write \
+it, and no one adjusts it afterwards.
+
+A plan is a list of stages, which run one after another. A stage is either {"tasks": [...]}, whose \
+tasks run in parallel and whose inputs must fit their capabilities' schemas, or {"reduce": NAME}, \
+which folds the outputs of the stage before with a capability that takes a list. Use as few stages \
+and tasks as will do. If the capabilities cannot reach the goal, give no stages, and say why in \
+summary."""
+STAGE = {
+    "type": "object",
+    "properties": {
+        "tasks": {"type": "array", "items": TASK},
+        "reduce": {"type": "string"},
+        "groupSize": {"type": "integer"},
+    },
+}
+PLAN = with_field("stages", {"type": "array", "items": STAGE}, summary={"type": "string"})
+
+
+async def run(goal: str, ctx: Context) -> Any:
+    journal = await Journal.open(ctx)
+    catalog = await journal.query(capabilities, journal.backend.caller, CapabilitiesRequest())
+    shown = ("name", "description", "inputSchema")
+    offered = [{key: each.wire()[key] for key in shown} for each in catalog.capabilities]
+    agent = Agent(
+        name="the planner",
+        model=model_name(),
+        instructions="\n".join([INSTRUCTIONS, "", *map(as_text, offered)]),
+        prompts=[goal],
+        budget=Budget(),
+        schema=PLAN,
+        accept=partial(_accept, journal),
+    )
+    plan = await run_agent(journal, agent)
+    if not plan["stages"]:
+        raise FanoutError("no_plan", f"The goal cannot be reached: {plan['summary']}")
+    return plan
+
+
+async def _accept(journal: Journal, plan: Any) -> dict[str, Any]:
+    if not (isinstance(plan, dict) and isinstance(stages := plan.get("stages"), list)):
+        raise FanoutError("invalid_output", "A plan is an object with a list of stages.")
+    # Models write null for the keys that a stage does not use.
+    stages = [
+        {k: v for k, v in each.items() if v is not None} if isinstance(each, dict) else each
+        for each in stages
+    ]
+    if stages:
+        request = StartRequest.parse({"stages": stages}, by_name=False)
+        await journal.query(check_stages, journal.fanout.tenant_id, request.stages)
+    return {"summary": as_text(plan.get("summary") or f"{len(stages)} stages"), "stages": stages}

@@ -1,0 +1,45 @@
+"""The names and inputs of the built-in capabilities."""
+
+from typing import Any
+
+from pydantic import ConfigDict, Field
+from pydantic.alias_generators import to_camel, to_snake
+
+from fanout_apps.fanouts.catalog import INTERNAL
+from fanout_platform.contracts.base import Request, Text
+from fanout_platform.workloads import Budget, Workload
+from fanout_platform.workloads.values import Tier
+
+AGENT_RUN = "agent.run"
+PLANNER = f"{INTERNAL}plan"
+
+
+def specialists_of(workload: Workload) -> str:
+    return f"{INTERNAL}specialist/{workload.name}"
+
+
+def changes_of(workload: Workload) -> str:
+    return f"{INTERNAL}changes/{workload.name}"
+
+
+def _also_in_snake_case(schema: dict[str, Any]) -> None:
+    schema["properties"] |= {to_snake(key): each for key, each in schema["properties"].items()}
+
+
+class TaskBudget(Budget):
+    """Binds this agent and all that it dispatches, across attempts."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, json_schema_extra=_also_in_snake_case
+    )
+
+
+class AgentTask(Request):
+    prompt: str = Field(
+        description="The task, with all that is needed to do it.",
+        json_schema_extra={"minLength": 1},
+    )
+    tools: list[Text] = Field([], description="Names of read-only capabilities.")
+    output_schema: dict[str, Any] | None = Field(None, description="A JSON Schema for result.")
+    tier: Tier | None = None
+    budget: TaskBudget = TaskBudget()

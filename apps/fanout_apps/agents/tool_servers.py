@@ -1,0 +1,144 @@
+"""The tools of a workload's MCP servers, as far as a specialist's grant goes."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.streamable_http import streamable_http_client
+
+from fanout_apps.agents.tools import Tool, ToolError
+from fanout_platform.errors import FanoutError, Unavailable
+from fanout_platform.workloads import HttpServer, Server, Specialist, Workload
+
+CONNECT_SECONDS = 60
+CALL_SECONDS = 300
+UNANSWERED = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
+
+
+@asynccontextmanager
+async def server_tools(workload: Workload, specialist: Specialist) -> AsyncIterator[list[Tool]]:
+    stack = AsyncExitStack()
+    try:
+        tools = []
+        for grant in specialist.mcp:
+            session = await stack.enter_async_context(_session(workload, grant.server))
+            offered = await session.tools()
+            if missing := set(grant.tools or ()) - {tool.name for tool in offered}:
+                raise FanoutError(
+                    "invalid_workload",
+                    f"{specialist.name} is granted {min(missing)!r}, "
+                    f"which the server {grant.server!r} does not have.",
+                )
+            tools += [t for t in offered if workload.may_use(specialist, grant.server, t.name)]
+        yield tools
+    finally:
+        await stack.aclose()
+
+
+class Session:
+    """A connection that lives in a task of its own. Its task groups would otherwise cancel the
+    agent when the server fails, and wrap the signals that park or defer a run."""
+
+    def __init__(self, server: Server, folder: Path) -> None:
+        self.server, self.folder = server, folder
+        self.client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
+        self.closing = asyncio.Event()
+        self.task = asyncio.create_task(self._stay_connected())
+
+    async def tools(self) -> list[Tool]:
+        listed: list[types.Tool] = await self._ask(self._list(), CONNECT_SECONDS)
+        name = self.server.name
+        return [
+            Tool(t.name, t.description or "", t.input_schema, partial(self._call, t.name), name)
+            for t in listed
+        ]
+
+    async def _list(self) -> list[types.Tool]:
+        client = await self.client
+        pages = [await client.list_tools()]
+        while cursor := pages[-1].next_cursor:
+            pages.append(await client.list_tools(cursor=cursor))
+        return [tool for page in pages for tool in page.tools]
+
+    async def _call(self, name: str, arguments: dict[str, Any], key: str) -> Any:
+        result = await self._ask(self.client.result().call_tool(name, arguments), CALL_SECONDS)
+        text = "\n".join(getattr(part, "text", f"[{part.type}]") for part in result.content)
+        if result.is_error:
+            raise ToolError(text)
+        return text if result.content else result.structured_content
+
+    async def _ask(self, request: Any, seconds: float) -> Any:
+        """Raises ToolError if the server refuses, and Unavailable if it does not answer."""
+        asked = asyncio.ensure_future(request)
+        try:
+            await asyncio.wait([asked, self.task], timeout=seconds, return_when="FIRST_COMPLETED")
+            if not asked.done():
+                await self.task if self.task.done() else None
+                raise TimeoutError(f"no answer within {seconds} s")
+            return asked.result()
+        except FanoutError:
+            raise
+        except Exception as error:
+            if isinstance(error, MCPError) and error.code not in UNANSWERED and self.client.done():
+                raise ToolError(error.message) from None
+            raise Unavailable(
+                "tool_server_failed", f"The MCP server {self.server.name!r}: {_cause(error)}"
+            ) from error
+        finally:
+            asked.cancel()
+
+    async def _stay_connected(self) -> None:
+        async with AsyncExitStack() as stack:
+            if isinstance(self.server, HttpServer):
+                http = httpx2.AsyncClient(headers=_headers(self.server), timeout=CALL_SECONDS)
+                await stack.enter_async_context(http)
+                client = Client(streamable_http_client(self.server.url, http_client=http))
+            else:
+                server = self.server.expanded(os.environ)
+                # `python` then means the worker's own, with the packages installed beside it.
+                path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+                client = Client(
+                    StdioServerParameters(
+                        command=server.command,
+                        args=list(server.args),
+                        env={"PATH": path} | dict(server.env),
+                        cwd=self.folder,
+                    )
+                )
+            self.client.set_result(await stack.enter_async_context(client))
+            await self.closing.wait()
+
+
+@asynccontextmanager
+async def _session(workload: Workload, name: str) -> AsyncIterator[Session]:
+    session = Session(workload.server(name), workload.folder)
+    try:
+        yield session
+    finally:
+        session.closing.set()
+        if session.client.cancelled() or not session.client.done():
+            session.task.cancel()
+        await asyncio.gather(session.task, return_exceptions=True)
+
+
+def _headers(server: HttpServer) -> dict[str, str]:
+    if not server.bearer_env:
+        return {}
+    token = os.environ.get(server.bearer_env, "").strip()
+    if not (token and token.isascii() and token.isprintable()):
+        cause = f"mcp.json: server {server.name!r} needs a token in {server.bearer_env}"
+        raise FanoutError("invalid_workload", cause)
+    return {"Authorization": f"Bearer {token}"}
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or type(error).__name__

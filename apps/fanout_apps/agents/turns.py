@@ -1,0 +1,106 @@
+"""One model call: reserved, paced, paid for and written down. A later attempt reads it back."""
+
+import asyncio
+import json
+import random
+import time
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID, uuid4
+
+from pydantic import TypeAdapter
+from pydantic_ai.direct import model_request
+from pydantic_ai.exceptions import AgentRunError, UserError
+from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse
+from pydantic_ai.models import ModelRequestParameters
+
+from fanout_apps.agents import budgets, options
+from fanout_apps.agents.journal import MODEL_CALLED, Journal
+from fanout_apps.agents.outages import reaction_to
+from fanout_apps.agents.pacing import wait_for_turn
+from fanout_apps.agents.providers import Provider
+from fanout_apps.fanouts.attempts import fenced, record_usage
+from fanout_apps.fanouts.stopping import tree_lock
+from fanout_platform import payloads
+
+RESPONSE = TypeAdapter(ModelResponse)
+LONGEST_BUDGET_POLL_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Turn:
+    journal: Journal
+    provider: Provider
+    number: int
+    leave_share: bool
+    after_aggregate: bool
+
+    @property
+    def step(self) -> str:
+        return f"turn {self.number}"
+
+    async def recorded(self) -> ModelResponse | None:
+        stored = await self.journal.recorded(self.step)
+        return RESPONSE.validate_python(json.loads(stored)) if stored else None
+
+    async def take(
+        self, messages: list[ModelMessage], parameters: ModelRequestParameters
+    ) -> ModelResponse:
+        call = uuid4()
+        bid = await self._reserve(call, self.provider.bids(_size(messages, parameters)))
+        try:
+            await wait_for_turn(self.journal)
+        except BaseException:
+            await self.journal.query(budgets.release, call)
+            raise
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(options.timeout_seconds()):
+                response = await model_request(
+                    self.provider.model,
+                    messages,
+                    # The provider's own retries would multiply ours, and escape the budget.
+                    model_settings={"max_tokens": bid.max_tokens, "max_retries": 0},
+                    model_request_parameters=parameters,
+                )
+        except (AgentRunError, UserError, TimeoutError) as error:
+            name = self.provider.name
+            raise await self.journal.query(reaction_to, error, self.journal, call, name) from error
+        await self.journal.query(self._settle, call, bid, response, time.monotonic() - started)
+        return response
+
+    async def _reserve(self, call: UUID, bids: list[budgets.Bid]) -> budgets.Bid:
+        pause = 0.05
+        asked = (self.journal, call, bids, self.leave_share)
+        while not (bid := await self.journal.query(budgets.reserve, *asked)):
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, LONGEST_BUDGET_POLL_SECONDS)
+        return bid
+
+    def _settle(
+        self, call: UUID, bid: budgets.Bid, response: ModelResponse, seconds: float
+    ) -> None:
+        usage, journal = response.usage, self.journal
+        # A provider that does not say what was used is charged the worst case.
+        cost = float((self.provider.cost(usage) or 0) if usage.input_tokens else bid.cost_usd)
+        data: dict[str, Any] = {
+            "model": self.provider.name,
+            "turn": self.number,
+            "inputTokens": usage.input_tokens,
+            "outputTokens": usage.output_tokens,
+            "costUsd": cost,
+            "seconds": round(seconds, 3),
+        } | ({"afterAggregate": True} if self.after_aggregate else {})
+        with tree_lock(journal.fanout.root_id), fenced(journal.key):
+            budgets.count_turn(journal, call)
+            journal.record(
+                self.step, RESPONSE.dump_python(response, mode="json"), MODEL_CALLED, data
+            )
+            record_usage(journal.key, call, usage.input_tokens, usage.output_tokens, cost)
+
+
+def _size(messages: list[ModelMessage], parameters: ModelRequestParameters) -> int:
+    tools = [(t.name, t.description, t.parameters_json_schema) for t in parameters.function_tools]
+    schema = parameters.output_object and parameters.output_object.json_schema
+    history = ModelMessagesTypeAdapter.dump_python(messages, mode="json", exclude_none=True)
+    return payloads.byte_size(payloads.dumps([history, tools, schema]))

@@ -1,0 +1,161 @@
+import json
+import subprocess
+import sys
+
+from tests.agents.scripted import call, finish
+from tests.support.processes import family, kill
+from tests.support.waiting import eventually
+
+NUMBER = {"$defs": {"n": {"type": "integer"}}, "type": "array", "items": {"$ref": "#/$defs/n"}}
+
+
+def test_an_agent_calls_its_tools_and_every_call_is_logged(
+    model, start_worker, agents, calls, logged
+):
+    turns = [
+        call("words_shout", word="hi") + call("words_count", input="four"),
+        call("words_shout", word="boom") + call("words_shout", wrong=1) + call("words_erase"),
+        finish(summary="Shouted", result={"loud": "HI"}),
+    ]
+    model.script = lambda asked: turns[len(model.asked) - 1]
+    start_worker()
+
+    [run] = agents({"prompt": "Shout \0\ud800", "tools": ["words.shout", "words.count"]})
+
+    assert run.output == {"summary": "Shouted", "result": {"loud": "HI"}}, run.error_reason
+    assert calls() == ["shout hi", "count four", "shout boom"]
+    shouted, counted, raised, misfit, unknown = model.asked[-1].results
+    assert (shouted, counted) == ('{"summary":"HI"}', '{"summary":"four has 4 letters"}')
+    assert "too loud" in raised
+    assert "does not fit" in misfit
+    assert "no tool 'words_erase'" in unknown
+    tools = [each["tool"] for each in logged("agent.tool.called")]
+    assert tools == ["words.shout", "words.count", "words.shout", "words.shout"]
+    figures = logged("agent.model.called")
+    assert [(e["inputTokens"], e["outputTokens"], e["costUsd"]) for e in figures] == [
+        (100, 10, 0.01)
+    ] * 3
+    assert run.cost_usd == 0.03
+
+
+def test_answers_and_refusals(model, start_worker, agents):
+    def script(asked):
+        if asked.prompt == "numbers":
+            return finish(summary="Two", result=[1, 2] if asked.results else ["one"])
+        return {"plain": "Paris.", "fenced": "```json\n[3]\n```"}.get(asked.prompt, "No JSON.")
+
+    model.script = script
+    start_worker(FANOUT_MODEL_SMALL="openai-chat:little")
+
+    plain, numbers, fenced, stubborn, mutating, missing, unschema = agents(
+        {"prompt": "plain", "tier": "small"},
+        {"prompt": "numbers", "outputSchema": NUMBER, "tier": "frontier"},
+        {"prompt": "fenced", "outputSchema": NUMBER},
+        {"prompt": "stubborn", "outputSchema": NUMBER},
+        {"prompt": "refused", "tools": ["words.erase"]},
+        {"prompt": "refused", "tools": ["words.none"]},
+        {"prompt": "refused", "outputSchema": {"type": "colour"}},
+    )
+
+    assert plain.output == {"summary": "Paris.", "result": "Paris."}
+    assert numbers.output == {"summary": "Two", "result": [1, 2]}
+    assert fenced.output["result"] == [3]
+    assert "not valid JSON" in stubborn.error_reason
+    assert "words.erase is not declared read_only" in mutating.error_reason
+    assert "no capability 'words.none'" in missing.error_reason
+    assert "outputSchema is not a valid" in unschema.error_reason
+    models = {asked.prompt: asked.body["model"] for asked in model.asked}
+    assert (models["plain"], models["numbers"]) == ("little", "scripted")
+    assert "refused" not in models
+
+
+def subtasks(*prompts, **extra):
+    tasks = [{"capabilityName": "agent.run", "input": {"prompt": p, **extra}} for p in prompts]
+    return call("agent_subagent_dispatch", tasks=tasks)
+
+
+def test_an_agent_delegates_or_waits_for_its_children(model, start_worker, agents, client, logged):
+    def script(asked):
+        if asked.prompt.startswith("part"):
+            return finish(summary=f"{asked.prompt} done", result="long " * 50)
+        if not asked.results:
+            return subtasks("part a", "part b")
+        fanout = json.loads(asked.results[0])["fanoutId"]
+        if asked.prompt == "delegate":
+            return finish(summary="Split", delegatedFanoutId=fanout)
+        if len(asked.results) == 1:
+            return call("agent_subagent_aggregate", fanoutId=fanout)
+        children = json.loads(asked.results[1])["children"]
+        if len(asked.results) == 2:
+            return call("agent_subagent_result_get", runId=children[0]["runId"])
+        return finish(summary=" + ".join(child["summary"] for child in children))
+
+    model.script = script
+    start_worker()
+
+    delegated, combined = agents({"prompt": "delegate"}, {"prompt": "combine"})
+
+    assert client.status(delegated.output["delegatedFanoutId"]).completed_children == 2
+    assert combined.output["summary"] == "part a done + part b done"
+    *_, aggregate, fetched = [a for a in model.asked if a.prompt == "combine"][-1].results
+    assert "long" not in aggregate
+    assert "long" in fetched
+    assert [e["turn"] for e in logged("agent.model.called") if e.get("afterAggregate")] == [3]
+    assert "delegatedFanoutId" in model.asked[0].system
+
+
+def test_an_agent_cannot_reach_past_its_grant(model, start_worker, agents, calls):
+    def script(asked):
+        if asked.prompt == "other":
+            return finish(summary="Other's summary", result="Other's payload")
+        if not asked.results:
+            eventually(lambda: len(model.asked) == 2)
+            erase = {"capabilityName": "words.erase", "input": {"word": "all"}}
+            return (
+                call("agent_subagent_dispatch", tasks=[erase])
+                + subtasks("part", tools=["words.count"])
+                + call("agent_subagent_siblings")
+            )
+        if len(asked.results) == 3:
+            [sibling] = json.loads(asked.results[2])["siblings"]
+            return call("agent_subagent_result_get", runId=sibling["runId"])
+        return "Gave up."
+
+    model.script = script
+    start_worker()
+
+    agents({"prompt": "greedy", "tools": ["words.shout"]}, {"prompt": "other"})
+
+    erased, passed_on, _, fetched = model.asked[-1].results
+    assert "can dispatch only" in erased
+    assert "cannot pass on ['words.count']" in passed_on
+    assert "only the runs that you dispatched" in fetched
+    assert calls() == []
+
+
+def test_no_finished_call_is_repeated_after_a_worker_dies(model, start_worker, client, calls):
+    def script(asked):
+        if len(model.asked) == 2:
+            return model.hang()
+        if len(asked.results) < 2:
+            return call("words_shout", word=f"w{len(asked.results)}")
+        return finish(summary="Done")
+
+    model.script = script
+    supervisor = start_worker()
+    started = client.map("agent.run", [{"prompt": "Go", "tools": ["words.shout"]}])
+    eventually(lambda: len(model.asked) == 2, timeout=90)
+    kill(family(supervisor)[1:])
+
+    assert client.wait(started.fanout_id).status == "completed"
+    assert calls() == ["shout w0", "shout w1"]
+    assert [len(asked.results) for asked in model.asked] == [0, 1, 1, 2]
+    assert model.asked[1].body == model.asked[2].body
+
+
+def test_a_worker_that_runs_no_agent_imports_no_model_library():
+    code = (
+        "import sys, django; django.setup(); import fanout_apps.agents.builtins;"
+        "print({'pydantic_ai', 'mcp', 'openai', 'genai_prices'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

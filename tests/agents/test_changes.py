@@ -1,0 +1,107 @@
+import json
+
+import pytest
+
+from tests.agents.scripted import Refusal, finish
+from tests.support.processes import family, kill
+from tests.support.waiting import eventually
+
+EXECUTOR = {
+    "capability": "change_executor",
+    "tools": {"mcp": [{"server": "ledger", "tools": ["write"]}], "capabilities": ["words.erase"]},
+}
+
+
+def write(line):
+    return {"tool": "write", "arguments": {"line": line}}
+
+
+@pytest.fixture
+def folder(workloads):
+    roster = {"one": {}, "two": {}, "_synthesis": {"mode": "SingleTurn"}, "editor": EXECUTOR}
+    return workloads("fix", roster)
+
+
+@pytest.fixture
+def propose(model, execute):
+    def start(*changes, down=()):
+        def script(asked):
+            if asked.who == "_synthesis":
+                return json.dumps({"summary": "Fix it", "proposed_change": changes})
+            return Refusal(400) if asked.who in down else finish(summary="Broken")
+
+        model.script = script
+        return execute(workload="fix")
+
+    return start
+
+
+def test_a_gate_outlives_every_process_and_its_changes_are_applied_once(
+    folder, start_worker, propose, client, settled, calls, model, logged
+):
+    supervisor = start_worker(FANOUT_WORKLOADS=folder)
+    as_string = {"tool": "words.erase", "arguments": '{"word": "old"}'}
+    waiting = propose(write("a"), as_string, write("a"))
+    assert waiting.status == "waiting", waiting.error_reason
+    kill(family(supervisor))
+
+    [approval] = client.approvals.list().approvals
+    erase = {"tool": "words.erase", "arguments": {"word": "old"}}
+    assert approval.proposal["changes"] == [write("a"), erase, write("a")]
+    assert approval.summary == "Calls write, words.erase, write. Fix it"
+    client.approve(approval.approval_id)
+    assert calls() == []
+    start_worker(FANOUT_WORKLOADS=folder)
+
+    done = settled(waiting)
+    assert (done.status, done.output["summary"]) == ("completed", "Fix it"), done.error_reason
+    assert calls() == ["write a", "erase old", "write a"]
+    assert [e["tool"] for e in logged("agent.tool.called")] == ["write", "words.erase", "write"]
+    assert len(model.asked) == 3
+
+
+def test_an_interrupted_change_goes_to_an_operator_and_is_never_repeated(
+    folder, start_worker, propose, client, settled, calls
+):
+    supervisor = start_worker(FANOUT_WORKLOADS=folder)
+    waiting = propose(write("a"), write("slow"), write("fatal"), write("never"))
+    client.approve(waiting.approval_id)
+    eventually(lambda: "write slow" in calls(), timeout=90)
+    kill(family(supervisor)[1:])
+
+    for unknown, decide in {"slow": client.approve, "fatal": client.reject}.items():
+        approval_id = settled(waiting).approval_id
+        [question] = client.approvals.list().approvals
+        assert question.proposal["arguments"] == {"line": unknown}
+        assert calls()[-1] == f"write {unknown}"
+        decide(approval_id)
+
+    assert "The outcome of change 3, write, is unknown" in settled(waiting).error_reason
+    assert calls() == ["write a", "write slow", "write fatal"]
+
+
+def test_rejected_invalid_failed_and_retried_changes(
+    folder, start_worker, propose, client, settled, calls
+):
+    start_worker(FANOUT_WORKLOADS=folder)
+
+    rejected = propose(write("a"))
+    client.reject(rejected.approval_id)
+    assert settled(rejected).status == "rejected"
+    assert "'peek' is not granted" in propose(write("a"), {"tool": "peek"}).error_reason
+    assert "arguments.line does not fit" in propose(write(1)).error_reason
+    assert calls() == []
+
+    down = {"two"}
+    failing = propose(write("a"), write("refused"), write("b"), down=down)
+    client.approve(failing.approval_id)
+    assert "the ledger is closed" in settled(failing).error_reason
+    assert calls() == ["write a", "write refused"]
+
+    down.clear()
+    again = settled(client.executions.retry(failing.execution_id))
+    [approval] = client.approvals.list().approvals
+    assert ["repeat" in change for change in approval.proposal["changes"]] == [True, True, False]
+    client.approve(again.approval_id)
+    assert settled(again).status == "failed"
+    assert calls() == ["write a", "write refused"]

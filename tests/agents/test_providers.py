@@ -1,0 +1,102 @@
+import threading
+
+import pytest
+from django.db import connection
+
+from fanout_apps.agents.options import check_options
+from fanout_apps.fanouts.models import Run, Throttle, ThrottledStart
+from fanout_platform import FanoutError
+from tests.agents.scripted import Refusal, call
+from tests.support.waiting import eventually
+
+
+def test_a_429_holds_every_agent_back_and_burns_no_attempt(model, start_worker, agents):
+    all_here = threading.Barrier(4, timeout=90)
+
+    def is_held():
+        try:
+            return Throttle.objects.filter(hold_until__isnull=False).exists()
+        finally:
+            connection.close()
+
+    def script(asked):
+        if model.asked.index(asked) >= 4:
+            return "Done."
+        if all_here.wait() == 0:
+            refused_at.append(max(each.at for each in model.asked))
+            return Refusal(429, {"Retry-After": "3"}, "rate_limit_exceeded")
+        eventually(is_held)
+        return call("agent_subagent_siblings")
+
+    refused_at = []
+    model.script = script
+    start_worker(processes=2, concurrency=2)
+
+    runs = agents(*[{"prompt": f"Task {n}"} for n in range(5)])
+
+    assert [run.status for run in runs] == ["completed"] * 5
+    assert len(model.asked) == 9
+    assert min(asked.at for asked in model.asked[4:]) >= refused_at[0] + 3
+    assert set(Run.all_tenants.values_list("losses", "failures")) == {(0, 0)}
+
+
+def test_outages_are_retried_within_bounds_and_refusals_are_not(model, start_worker, agents):
+    def times(prompt):
+        return sum(asked.prompt == prompt for asked in model.asked)
+
+    def script(asked):
+        if asked.prompt == "hangs" and times("hangs") == 1:
+            return model.hang()
+        return {
+            "blip": Refusal(503) if times("blip") == 1 else "Back.",
+            "down": Refusal(500),
+            "denied": Refusal(401),
+            "broke": Refusal(429, code="insufficient_quota"),
+        }.get(asked.prompt, "Back.")
+
+    model.script = script
+    start_worker(FANOUT_MODEL_RETRIES=2, FANOUT_MODEL_TIMEOUT_SECONDS=5)
+
+    prompts = ["blip", "hangs", "down", "denied", "broke"]
+    blip, hangs, down, denied, _ = agents(*[{"prompt": prompt} for prompt in prompts])
+
+    assert blip.output["result"] == hangs.output["result"] == "Back."
+    assert "500" in down.error_reason
+    assert "401" in denied.error_reason
+    assert [times(prompt) for prompt in prompts] == [2, 2, 3, 1, 1]
+
+
+def test_the_model_rate_holds_across_workers(model, start_worker, client):
+    model.script = lambda asked: call("agent_subagent_siblings")
+    start_worker(processes=2, concurrency=2, FANOUT_MODEL_RATE="7/h")
+
+    client.map("agent.run", [{"prompt": "Go on"}] * 4)
+
+    eventually(lambda: Run.all_tenants.filter(status="waiting").count() == 4, timeout=90)
+    assert len(model.asked) == 7
+
+
+def test_a_short_wait_for_the_rate_keeps_the_attempt(model, start_worker, agents):
+    start_worker(FANOUT_MODEL_RATE="2/s")
+
+    runs = agents(*[{"prompt": "Go"}] * 6)
+
+    booked = sorted(ThrottledStart.objects.values_list("at", flat=True))
+    assert all((b - a).total_seconds() >= 1 for a, b in zip(booked, booked[2:], strict=False))
+    assert [(run.status, run.attempts) for run in runs] == [("completed", 1)] * 6
+    assert len(booked) >= 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("FANOUT_MODEL_RATE", "fast"),
+        ("FANOUT_MODEL_PRICES", "3,15"),
+        ("FANOUT_MODEL_PRICES", '{"m": {"input": -1, "output": 1}}'),
+        ("FANOUT_MODEL_MAX_TOKENS", "0"),
+    ],
+)
+def test_a_bad_setting_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(FanoutError, match=name):
+        check_options()
