@@ -52,7 +52,7 @@ def fields_from(operation: Operation[Any], given: dict[str, Any]) -> dict[str, A
 def _body(operation: Operation[Any], body: Any) -> dict[str, Any]:
     if not isinstance(body, dict):
         raise FanoutError("invalid_request", "--body must be a JSON object.")
-    names = {field.alias or name: name for name, field in operation.request.model_fields.items()}
+    names: dict[Any, str] = {f.alias: name for name, f in operation.request.model_fields.items()}
     return {names.get(key, key): value for key, value in body.items()}
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from fanout_platform.cli import views
 from fanout_platform.cli.output import remark, show
 from fanout_platform.cli.progress import Bar
 from fanout_platform.cli.text import count
+from fanout_platform.cli.views.fanouts import findings, outcome
 from fanout_platform.cli.waiting import follow
 from fanout_platform.client import Client
 from fanout_platform.contracts.catalog import Catalog, CatalogEntry
@@ -92,8 +92,8 @@ class Job:
         ]
         if self.total > SHOWN_CHILDREN:
             children.sort(key=lambda child: child["status"] == "completed")
-        yield f"{self._whereabouts()} {views.outcome(report)}"
-        yield from views.findings(report | {"children": children[:SHOWN_CHILDREN]})
+        yield f"{self._whereabouts()} {outcome(report)}"
+        yield from findings(report | {"children": children[:SHOWN_CHILDREN]})
         if out:
             yield from ("", f"Wrote {count(self.total, 'result')} to {out}.")
         elif self.total > SHOWN_CHILDREN:

@@ -37,7 +37,8 @@ def map_file(
         str | None, Option(help="Repeating it, with the same file, follows the same work again.")
     ] = None,
     form: Annotated[
-        Literal["json", "jsonl", "csv"] | None, Option("--format", help="By default, as it looks.")
+        Literal["json", "jsonl", "csv", "lines"] | None,
+        Option("--format", help="By default, as it looks. `lines` makes each line a text."),
     ] = None,
     column: Annotated[str | None, Option(help="CSV: the column that is the whole input.")] = None,
     delimiter: Annotated[

@@ -1,10 +1,14 @@
 """JSON values as text for people. Nothing that a user wrote can command the terminal."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fanout_platform import payloads
+
+Wire = dict[str, Any]
+Lines = Iterator[str]
 
 # Controls, line and paragraph separators, marks that reorder text, and lone surrogates.
 UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -25,7 +29,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def describe(value: Any) -> Iterator[str]:
+def describe(value: Any) -> Lines:
     """Lines for any value: `name: value` for an object, and a table for a list of objects."""
     if _is_table(value):
         keys = list(dict.fromkeys(key for row in value for key in row))
@@ -43,7 +47,7 @@ def describe(value: Any) -> Iterator[str]:
         yield cell(value)
 
 
-def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def table(rows: Sequence[Sequence[str]]) -> Lines:
     """Aligned columns that never wrap or cut an id, so that they can be copied and searched."""
     from rich.cells import cell_len
 
@@ -67,6 +71,14 @@ def cell(value: Any, key: str = "") -> str:
     if isinstance(value, list) and all(isinstance(member, str) for member in value):
         return ", ".join(value)
     return payloads.dumps(value)
+
+
+def literal(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def pretty(value: Any) -> Lines:
+    return (f"  {line}" for line in json.dumps(value, ensure_ascii=False, indent=2).split("\n"))
 
 
 def _is_table(value: Any) -> bool:

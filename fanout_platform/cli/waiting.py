@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,14 +23,14 @@ STALL_SECONDS = 3
 NEEDS_A_PERSON = {"no_worker", "paused", "awaiting_approval", "lease_expired"}
 
 
-def wait(fanout_id: str, tenant: Tenant = None) -> None:
+def wait(public_id: Annotated[str, typer.Argument(metavar="ID")], tenant: Tenant = None) -> None:
     """Wait for a fan-out or an execution to end, and print its outcome."""
     from fanout_platform.client.methods import request_for
     from fanout_platform.contracts.executions import GET
     from fanout_platform.contracts.fanouts import AGGREGATE
 
-    operation: Operation[Any] = GET if fanout_id.startswith("exe_") else AGGREGATE
-    request = request_for(operation, (fanout_id,), {})
+    operation: Operation[Any] = GET if public_id.startswith("exe_") else AGGREGATE
+    request = request_for(operation, (public_id,), {})
     with connect(tenant) as client:
         call_and_wait(client, operation, request, to_the_end=True)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.markup import escape
 
-from fanout_platform.cli import views
 from fanout_platform.cli.output import show, style
 from fanout_platform.cli.progress import Bar
-from fanout_platform.cli.text import count, safe
+from fanout_platform.cli.text import Wire, count, safe
+from fanout_platform.cli.views.fanouts import aggregate, findings
 from fanout_platform.cli.waiting import follow
 from fanout_platform.demo.trial import PROCESSES, Report, largest_modules, scratch_installation
 
@@ -56,10 +56,10 @@ def _ending(report: Report) -> Iterator[str]:
     )
     yield "\n[bold]The aggregate[/] is all that the caller reads: a line for each child.\n"
     wire = done.wire()
-    listed = dict(wire, conflicts=[], children=wire["children"][:SHOWN_CHILDREN])
-    yield from (f"   {escape(safe(line))}".rstrip() for line in views.aggregate(listed))
+    listed: Wire = dict(wire, conflicts=[], children=wire["children"][:SHOWN_CHILDREN])
+    yield from (f"   {escape(safe(line))}".rstrip() for line in aggregate(listed))
     yield f"   [dim]... and {done.total_children - SHOWN_CHILDREN} more[/]"
-    conflicts = views.findings({"conflicts": wire["conflicts"]})
+    conflicts = findings({"conflicts": wire["conflicts"]})
     yield from (f"   {escape(safe(line))}".rstrip() for line in conflicts)
     yield "\n[bold]What that saves[/], measured as compact JSON:\n"
     for title, size, colour in (

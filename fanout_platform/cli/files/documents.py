@@ -60,15 +60,17 @@ class Document:
         return [Record(f"{self.name}, record {n}", item) for n, item in enumerate(items, 1)]
 
     def lines(self) -> list[Record]:
+        return [Record(place, payloads.parse(line, place)) for place, line in self.plain_lines()]
+
+    def plain_lines(self) -> list[Record]:
         # Not splitlines, which also splits at separators that a JSON string may hold.
         lines = enumerate(io.StringIO(self.text, newline=None), 1)
-        places = ((f"{self.name}, line {n}", line.strip()) for n, line in lines if line.strip())
-        return [Record(place, payloads.parse(line, place)) for place, line in places]
+        return [Record(f"{self.name}, line {n}", line.strip()) for n, line in lines if line.strip()]
 
     def _has_lines(self) -> bool:
-        if self.suffix in LINES_SUFFIXES:
-            return True
         first, _, rest = self.text.strip().partition("\n")
+        if self.suffix in LINES_SUFFIXES:
+            return first.strip() != "["  # which only a whole list begins with
         return bool(rest) and _is_json(first)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fanout_platform import payloads
+from fanout_platform.cli.files.cells import NUMBER
 from fanout_platform.cli.files.documents import LINES_SUFFIXES, Document, Record, invalid
 from fanout_platform.cli.files.tables import Dialect, Table
 from fanout_platform.contracts.catalog import CatalogEntry
@@ -20,18 +21,18 @@ def read_records(
     form = form or _form_of(document)
     if form == "csv":
         return Table(document, entry.input_schema, dialect).records()
-    return document.lines() if form == "jsonl" else document.records()
+    return {"json": document.records, "jsonl": document.lines, "lines": document.plain_lines}[
+        form
+    ]()
 
 
 def _form_of(document: Document) -> str:
     if document.suffix in (".csv", ".tsv"):
         return "csv"
     text = document.text.strip()
-    if document.suffix in LINES_SUFFIXES or not text:
-        return "jsonl"
-    if document.suffix == ".json" or text.startswith("["):
+    if text and (document.suffix in (".json", *LINES_SUFFIXES) or text.startswith("[")):
         return "json"
-    if text.startswith("{"):
+    if not text or text.startswith("{") or NUMBER.fullmatch(text.partition("\n")[0].strip()):
         return "jsonl"
     if document.name == "standard input" or document.suffix in ("", ".txt"):
         return "csv"

@@ -51,6 +51,7 @@ class Table:
         self.required = {name for each in options for name in each.get("required", ())}
         self.other_fields = options[0].get("additionalProperties") if options else None
         self.by_key = {_key(name): name for name in self.fields}
+        self.padded = False
         if hint := EXCEL_HINT.match(self.text):
             self.text = self.text[hint.end() :]
         self.delimiter = dialect.delimiter or (hint[1] if hint else max(DELIMITERS, key=self._fit))
@@ -60,6 +61,9 @@ class Table:
         header = self._header(list(islice(self._rows(self.delimiter), SAMPLED_ROWS)))
         if header is None:
             return
+        # A file that was typed by hand may have a space after each delimiter.
+        self.padded = {cell[:1] for cell in header.cells[1:]} == {" "}
+        header = next(row for row in self._rows(self.delimiter) if row.line == header.line)
         columns = self._columns(header)
         for row in self._rows(self.delimiter):
             if row.line > header.line:
@@ -70,7 +74,8 @@ class Table:
     def _rows(self, delimiter: str) -> Iterator[Row]:
         csv.field_size_limit(payloads.MAX_REQUEST_BYTES)
         source = io.StringIO(self.text, newline="")
-        reader, line = csv.reader(source, delimiter=delimiter, strict=True), 1
+        reader = csv.reader(source, delimiter=delimiter, skipinitialspace=self.padded, strict=True)
+        line = 1
         try:
             for cells in reader:
                 if (row := Row(line, cells)).filled:
@@ -104,7 +109,9 @@ class Table:
         header = max(rows, key=self._matches)
         if not self._matches(header):
             wanted = ", ".join(self.fields)
-            remedy = ", or choose one with --column NAME" if self.lone else ""
+            remedy = (
+                ", or add --column NAME, or --format lines for plain lines" if self.lone else ""
+            )
             found = quoted(self.delimiter.join(header.cells))
             raise self._refusal(
                 header.line, f"{found} is no header. Name the columns: {wanted}{remedy}"

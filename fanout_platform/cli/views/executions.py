@@ -1,0 +1,36 @@
+"""Executions and approvals."""
+
+from fanout_platform.cli.text import Lines, Wire, cell, describe, pretty, table
+from fanout_platform.contracts.fanouts import UNFINISHED
+
+
+def execution(reply: Wire) -> Lines:
+    key, cost = reply["executionId"], reply["costUsd"]
+    yield f"{key} {reply['status']}" + (f": ${cell(float(cost))} spent" if cost else "")
+    yield from table([("", s["name"], s["fanoutId"], s["status"]) for s in reply["stages"]])
+    if reply["approvalId"]:
+        yield f"To see what it proposes: fanout approvals list --within {key}"
+    elif reply["status"] in UNFINISHED:
+        yield f"To follow it: fanout wait {key}"
+    if reply["errorReason"]:
+        yield reply["errorReason"]
+    if reply["output"] is not None:
+        yield "output, in part:" if reply.get("outputTruncated") else "output:"
+        yield from pretty(reply["output"])
+
+
+def approval(reply: Wire) -> Lines:
+    """The proposal is shown whole, because it is what the reader is asked to answer for."""
+    yield from describe({k: v for k, v in reply.items() if k != "proposal" and v is not None})
+    yield "proposal:"
+    yield from pretty(reply["proposal"])
+    if reply["status"] == "pending":
+        yield f"To decide: fanout approve {reply['approvalId']}, or fanout reject"
+
+
+def approvals(reply: Wire) -> Lines:
+    for number, each in enumerate(reply["approvals"]):
+        yield from [""] if number else []
+        yield from approval(each)
+    if not reply["approvals"]:
+        yield "There are no such approvals."

@@ -1,0 +1,65 @@
+"""What can run, how it is going, and why."""
+
+from collections import defaultdict
+
+from fanout_platform.cli.text import Lines, Wire, cell, count, describe
+from fanout_platform.cli.views.fanouts import outcome
+
+
+def catalog(reply: Wire) -> Lines:
+    rows = [
+        {key: each[key] for key in ("name", "workers")}
+        | {"input": _input_of(each["inputSchema"])}
+        | {"description": each["description"].partition("\n")[0]}
+        for each in reply["capabilities"]
+    ]
+    return describe(rows or "There are no capabilities. Start a worker with --capabilities FILE.")
+
+
+def _input_of(schema: Wire) -> str:
+    """As in `{title, words?}`, where ? marks what is optional."""
+    if not (fields := schema.get("properties")):
+        return cell(schema.get("type", "any"))
+    required = schema.get("required", ())
+    return "{" + ", ".join(name if name in required else f"{name}?" for name in fields) + "}"
+
+
+def explanation(reply: Wire) -> Lines:
+    if not reply["reasons"]:
+        yield f"Nothing holds up {reply['fanoutId']}: its status is {reply['status']}."
+        return
+    yield f"{reply['fanoutId']} has not finished, because:"
+    for reason in reply["reasons"]:
+        yield f"- {reason['detail']} ({count(reason['runs'], 'run')})"
+        yield f"  {reason['remedy']}"
+
+
+def tree(reply: Wire) -> Lines:
+    below = defaultdict(list)
+    known = {node["fanoutId"] for node in reply["fanouts"]}
+    for node in reply["fanouts"]:
+        below[node["parentFanoutId"] if node["parentFanoutId"] in known else None].append(node)
+
+    def draw(node: Wire, branch: str, indent: str) -> Lines:
+        name = f" {node['name']}" if node["name"] else ""
+        origin = f" (from {node['parentRunId']})" if node["parentRunId"] else ""
+        yield f"{branch}{node['fanoutId']}{name} {outcome(node)}{origin}"
+        nested = below[node["fanoutId"]]
+        for child in nested:
+            fork, stem = ("└── ", "    ") if child is nested[-1] else ("├── ", "│   ")
+            yield from draw(child, indent + fork, indent + stem)
+
+    for top in below[None]:
+        yield from draw(top, "", "")
+
+
+def events(reply: Wire) -> Lines:
+    for event in reply["events"]:
+        subject = event.get("runId") or event["fanoutId"]
+        yield f"{cell(event['at'], 'at')}  {event['kind']}  {subject}"
+        facts = {key: event.get(key) for key in ("attempts", "worker", "cause")}
+        facts = {k: v for k, v in (facts | event.get("data", {})).items() if v is not None}
+        lines = [*describe(facts), *(event.get("traceback") or "").splitlines()]
+        yield from (f"    {line}" for line in lines)
+    if not reply["events"]:
+        yield "There are no events."
