@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from fanout_platform.contracts.fanouts import Status
 
-LOG_SECONDS = 10
+FIRST_LOG_SECONDS, LOG_SECONDS = 2, 10
 
 
 class Bar:
@@ -21,7 +21,7 @@ class Bar:
         self.total = total
         self.ended = self.failed = 0
         self._counted: dict[str, tuple[int, int]] = {}
-        self._logged_at = time.monotonic()
+        self._log_at = time.monotonic() + FIRST_LOG_SECONDS
         self._display = _display(total) if sys.stderr.isatty() else None
 
     def __enter__(self) -> Self:
@@ -47,8 +47,8 @@ class Bar:
         words = f"{self.ended:,} of {self.total:,} ended{failures}"
         if self._display:
             self._display.update(self._display.task_ids[0], completed=self.ended, description=words)
-        elif time.monotonic() - self._logged_at > LOG_SECONDS and not style.as_json:
-            self._logged_at = time.monotonic()
+        elif time.monotonic() > self._log_at and not style.as_json:
+            self._log_at = time.monotonic() + LOG_SECONDS
             remark(words)
 
 
