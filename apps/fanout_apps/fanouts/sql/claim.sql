@@ -67,10 +67,10 @@ AND (f.stop_reason IS NULL OR f.stop_reason = 'budget_exceeded')
 -- maxParallel is a window over positions, which each ended child moves on by one.
 -- Once the budget is spent, only runs that have already started may go on.
 f.max_parallel + f.completed + f.failed + f.cancelled AS window_end,
-(f.stop_reason IS NOT NULL)::int AS fewest_attempts
+f.stop_reason IS NULL AS open_to_new
 
 -- name: is_claimable
-status = 'pending' AND position < gate.window_end AND attempts >= gate.fewest_attempts
+status = 'pending' AND position < gate.window_end AND (gate.open_to_new OR started_at IS NOT NULL)
 AND (crashes >= 2) = %(isolated)s
 
 -- name: is_throttled

@@ -24,7 +24,7 @@ SELECT stop_reason, array_agg(id) AS keys FROM (
         SELECT id FROM fanout_run
         WHERE id >= f.id << 20 AND id < (f.id + 1) << 20
           AND status IN ('pending', 'running', 'waiting')
-          AND (f.stop_reason <> 'budget_exceeded' OR attempts = 0)
+          AND (f.stop_reason <> 'budget_exceeded' OR started_at IS NULL)
         OFFSET 0
     ) r
     WHERE f.root_id = %(root)s AND f.ended_at IS NULL AND f.stop_reason IS NOT NULL
@@ -75,7 +75,8 @@ WITH chosen AS (
 ), reopened AS (
     UPDATE fanout_run r
     SET status = 'pending', losses = 0, failures = 0, deferrals = 0, crashes = 0, error = NULL,
-        summary = NULL, completed_at = NULL, position = r.id - (r.fanout_id << 20)
+        summary = NULL, started_at = NULL, completed_at = NULL,
+        position = r.id - (r.fanout_id << 20)
     FROM chosen WHERE r.id = chosen.id
 ), logged AS (
     INSERT INTO fanout_event (tenant_id, fanout_id, run_id, kind, attempts)

@@ -53,7 +53,7 @@ SELECT (
 -- The unfinished runs of these fan-outs, grouped by the first thing that holds them.
 SELECT r.capability_id, CASE
         WHEN f.stop_reason IN ('cancelled', 'timed_out') OR f.deadline <= now()
-            OR f.stop_reason IS NOT NULL AND r.attempts = 0 THEN 'stopping'
+            OR f.stop_reason IS NOT NULL AND r.started_at IS NULL THEN 'stopping'
         WHEN r.status = 'running' AND r.lease_expires_at < now() THEN 'lease_expired'
         WHEN r.status = 'running' THEN 'running'
         WHEN r.status = 'waiting' THEN r.wait_reason
