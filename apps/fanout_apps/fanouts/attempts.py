@@ -14,7 +14,7 @@ from fanout_apps.fanouts.dispatching import insert
 from fanout_apps.fanouts.events import recording_refusals
 from fanout_apps.fanouts.models import Fanout, Run, Spend, Step
 from fanout_apps.fanouts.statements import SQL
-from fanout_apps.fanouts.stopping import flag, in_lock_order, tree_lock
+from fanout_apps.fanouts.stopping import end_runs, flag, in_lock_order, tree_lock
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.fanouts import DispatchRequest
 from fanout_platform.database import locked
@@ -70,7 +70,7 @@ def dispatch_nested(
     if parent.earlier:
         return ids.fanout_id(parent.earlier)
     ancestor_runs = [*parent.ancestor_runs, key.run]
-    with recording_refusals(parent.id, key.run):
+    with recording_refusals(parent.id, key.run), _ending_if_stopped(key):
         batch = admit(caller.tenant_id, request.tasks, internal=internal)
         check_depth(batch.limits, parent.depth + 1)
         with tree_lock(parent.root_id):
@@ -101,11 +101,25 @@ def dispatch_nested(
     return created
 
 
+class _Stopped(Exception):
+    """The tree is flagged as cancelled or timed out, and its runs are about to be ended."""
+
+
+@contextmanager
+def _ending_if_stopped(key: AttemptKey) -> Iterator[None]:
+    """End the run before refusing it, or the refusal would be stored as its own failure."""
+    try:
+        yield
+    except _Stopped as stopped:
+        end_runs([key.run], *stopped.args)
+        raise revoked() from None
+
+
 def _check_not_stopped(stop_reason: str | None) -> None:
     if stop_reason == Fanout.Stop.BUDGET_EXCEEDED:
         raise budget_spent()
     if stop_reason:
-        raise revoked()
+        raise _Stopped(stop_reason)
 
 
 def record_usage(

@@ -42,9 +42,11 @@ def end_stopped_runs(root_key: int) -> tuple[int, int]:
     with tree_lock(root_key):
         # One reason at a time, since a second statement would lock fan-outs out of order.
         for reason, keys in SQL.run("stopped_runs", root=root_key)[:1]:
-            status, cause = OUTCOMES[reason]
-            due, ended = (
-                len(keys),
-                SQL.run("end_runs", keys=keys, status=status, reason=cause)[0].ended,
-            )
+            due, ended = len(keys), end_runs(keys, reason)
     return due, ended
+
+
+def end_runs(keys: list[int], stop_reason: str) -> int:
+    """End runs as their fan-out's flag says, and give how many were free to."""
+    status, cause = OUTCOMES[Fanout.Stop(stop_reason)]
+    return int(SQL.run("end_runs", keys=keys, status=status, reason=cause)[0].ended)
