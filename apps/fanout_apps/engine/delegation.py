@@ -1,6 +1,7 @@
 """Runs that return `{"delegatedFanoutId": id}`, and so take that fan-out's outcome as their own."""
 
-from typing import Any
+import json
+from typing import TypeGuard
 from uuid import UUID
 
 from fanout_apps.engine.attempt import Attempt, Completion, Outcome, Parking
@@ -8,15 +9,22 @@ from fanout_apps.engine.backend import FencedBackend
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Fanout, Run
 from fanout_apps.fanouts.setbacks import Kind, Setback
-from fanout_platform.outcomes import DELEGATED_SAMPLES, POINTER, delegated_summary
+from fanout_platform.outcomes import DELEGATED_SAMPLES, POINTER, delegated_summary, is_pointer
 
 
-def own_fanout(attempt: Attempt, output: dict[str, Any]) -> UUID | None:
-    """The fan-out that an output points to, if this run dispatched it. If not, it is just data."""
-    fanout_id = str(output[POINTER])
-    return (
-        ids.parse_uuid("fan", fanout_id) if FencedBackend(attempt).dispatched(fanout_id) else None
-    )
+def may_point(outcome: Outcome) -> TypeGuard[Completion]:
+    """A cheap look at the JSON, which is the same whether a dict or a model was returned."""
+    return type(outcome) is Completion and POINTER in outcome.output
+
+
+def follow(attempt: Attempt, done: Completion) -> Outcome:
+    """Wait for the fan-out that an output points to. Unless this run dispatched it, it is data."""
+    output = json.loads(done.output)
+    fanout_id = str(output[POINTER]) if is_pointer(output) else ""
+    fanout = ids.parse_uuid("fan", fanout_id)
+    if fanout and FencedBackend(attempt).dispatched(fanout_id):
+        return Parking(attempt.run, attempt.number, fanout, done.output)
+    return done
 
 
 def resolve(attempt: Attempt, delegated_to: UUID) -> Outcome:

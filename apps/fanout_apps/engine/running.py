@@ -14,7 +14,7 @@ from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.setbacks import Kind, Setback
 from fanout_platform import payloads
 from fanout_platform.errors import FanoutError
-from fanout_platform.outcomes import LONGEST_ERROR, cause_of, is_pointer, signal_in
+from fanout_platform.outcomes import LONGEST_ERROR, cause_of, signal_in
 from fanout_platform.signals import Parked, Retry
 from fanout_platform.summaries import clip, summarize
 
@@ -25,9 +25,10 @@ async def run_async(attempt: Attempt) -> Outcome:
     try:
         observing.begin(attempt)
         output = await attempt.capability.call(json.loads(attempt.input), context_of(attempt))
-        if is_pointer(output):
-            return await asyncio.to_thread(_conclude, attempt, output)
-        return _conclude(attempt, output)
+        outcome = _conclude(attempt, output)
+        if delegation.may_point(outcome):
+            return await asyncio.to_thread(delegation.follow, attempt, outcome)
+        return outcome
     except BaseException as error:  # SystemExit and CancelledError are only this run's, too
         return _raised(attempt, error)
 
@@ -38,7 +39,8 @@ def run_blocking(attempt: Attempt) -> Outcome:
         if attempt.delegated_to:
             return delegation.resolve(attempt, attempt.delegated_to)
         output = attempt.capability.call(json.loads(attempt.input), context_of(attempt))
-        return _conclude(attempt, output)
+        outcome = _conclude(attempt, output)
+        return delegation.follow(attempt, outcome) if delegation.may_point(outcome) else outcome
     except BaseException as error:
         return _raised(attempt, error)
     finally:
@@ -52,8 +54,6 @@ def _conclude(attempt: Attempt, output: Any) -> Outcome:
         return Setback(attempt.run, attempt.number, Kind.INVALID, clip(str(refusal), LONGEST_ERROR))
     if not isinstance(output, dict | str | list):  # a model's summary is in its JSON form
         output = json.loads(text)
-    if is_pointer(output) and (fanout := delegation.own_fanout(attempt, output)):
-        return Parking(attempt.run, attempt.number, fanout, text)
     return Completion(attempt.run, attempt.number, text, summarize(output, text))
 
 
