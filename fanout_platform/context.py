@@ -44,6 +44,16 @@ class Backend(Protocol):
     def usage(self, input_tokens: int, output_tokens: int, cost_usd: float) -> None: ...
 
 
+def refuse_on_event_loop() -> None:
+    """For backends, whose calls block."""
+    if asyncio._get_running_loop():
+        raise FanoutError(
+            "blocking_call",
+            "This ctx method would block the event loop. In an async def, await its a-prefixed "
+            "twin, as in: await ctx.aprogress(text)",
+        )
+
+
 def _async_twin(
     method: Callable[Concatenate["Context", P], T],
 ) -> Callable[Concatenate["Context", P], Coroutine[Any, Any, T]]:

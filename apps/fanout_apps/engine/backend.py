@@ -9,7 +9,7 @@ from fanout_apps.engine.attempt import Attempt
 from fanout_apps.fanouts import attempts, ids, reads
 from fanout_apps.fanouts.invoking import as_tenant, invoke
 from fanout_apps.tenants.callers import Caller
-from fanout_platform.context import Context
+from fanout_platform.context import Context, refuse_on_event_loop
 from fanout_platform.contracts.base import Operation, R, Request, Role
 from fanout_platform.contracts.fanouts import DispatchRequest
 from fanout_platform.contracts.runs import SIBLINGS
@@ -70,6 +70,7 @@ class FencedBackend:
 
     def _outlasting_outages(self, function: Callable[..., T], *arguments: Any) -> T:
         """An outage is no fault of the run, so the run waits it out."""
+        refuse_on_event_loop()
         while True:
             try:
                 return function(*arguments)
