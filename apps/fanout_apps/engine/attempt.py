@@ -21,6 +21,7 @@ class Attempt:
     lane: Any  # the claim's row: tenant_id, tenant, uuid, depth and traceparent
     deadline: float
     task: asyncio.Task[None] | None = None
+    slot: int = 0
     executing: bool = True
     reported: bool = False
     cancelled: bool = False

@@ -26,11 +26,11 @@ LARGEST_CLAIM = 250
 
 class Claimer:
     def __init__(
-        self, worker: UUID, capabilities: dict[int, Capability], size: int, *, isolated: bool
+        self, worker: UUID, capabilities: dict[int, Capability], executing: Any, *, isolated: bool
     ) -> None:
         self.worker, self.capabilities, self.isolated = worker, capabilities, isolated
         self.link, self.lanes, self.limited = Link(), Lanes(), Limited()
-        self.slots = Slots(size, self.lanes.running, self._on_room)
+        self.slots = Slots(executing, self.lanes.running, self._on_room)
         self.wake = asyncio.Event()
         self.accepting = True
         self._hints: list[tuple[Lane, int]] = []  # a claim in flight must not erase a newer hint

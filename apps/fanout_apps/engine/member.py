@@ -25,7 +25,7 @@ class Member:
     isolated: bool
     killed: bool = False
     cleared_at: float | None = None
-    _held_in_silence: tuple[float, frozenset[int]] = (0.0, frozenset())
+    _beat_at_last_look: float = 0.0
 
     @property
     def draining(self) -> bool:
@@ -47,17 +47,16 @@ class Member:
 
     def enforce_for(self) -> None:
         """Do for a silent process what it cannot. Only a fenced run retires it, not slowness."""
-        beat, runs = self.pulse.beat, self._held()
-        keys = frozenset(run.id for run in runs)
-        earlier_beat, earlier_keys = self._held_in_silence
-        self._held_in_silence = beat, keys
-        if beat != earlier_beat:
+        earlier_beat, self._beat_at_last_look = self._beat_at_last_look, self.pulse.beat
+        if self._beat_at_last_look != earlier_beat:
             return
+        executing, runs = set(self.pulse.executing), self._held()
+        fenced = executing.intersection(self.pulse.executing) - {0, *(run.id for run in runs)}
         if overdue := [run for run in runs if run.overdue_timeout]:
             for timeout in {run.overdue_timeout for run in overdue}:
                 due = [run for run in overdue if run.overdue_timeout == timeout]
                 set_back(due, _blame(runs), f"{timed_out_after(timeout)} in a blocked process")
-        if overdue or earlier_keys - keys:
+        if overdue or fenced:
             self.pulse.drain()
         if self.draining and not runs:
             self.kill()

@@ -3,6 +3,8 @@
 import ctypes
 import time
 from enum import IntEnum
+from multiprocessing import RawArray, RawValue
+from typing import Any, Self
 
 from django.conf import settings
 
@@ -21,6 +23,13 @@ class Pulse(ctypes.Structure):
         ("drain_by", ctypes.c_double),
         ("complaint", ctypes.c_char * 4096),
     ]
+    executing: Any  # for each slot, the key of the run whose code is in it, or 0
+
+    @classmethod
+    def shared(cls, slots: int) -> Self:
+        pulse = RawValue(cls)
+        pulse.executing = RawArray(ctypes.c_int64, slots)
+        return pulse
 
     def drain(self) -> None:
         """From either side: claim nothing more, and be gone by the end of a drain."""

@@ -6,6 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from fanout_apps.engine import observing
 from fanout_apps.engine.attempt import Attempt, Outcome
@@ -23,14 +24,17 @@ def timed_out_after(seconds: float) -> str:
 class Slots:
     """A slot is taken from the claim until the outcome is stored and the code has stopped."""
 
-    def __init__(self, size: int, by_tenant: Counter[int], on_free: Callable[[], None]) -> None:
-        self.size, self.by_tenant, self.on_free = size, by_tenant, on_free
+    def __init__(
+        self, executing: Any, by_tenant: Counter[int], on_free: Callable[[], None]
+    ) -> None:
+        self.size, self.by_tenant, self.on_free = len(executing), by_tenant, on_free
+        self._executing, self._vacant = executing, list(range(self.size))  # see Pulse
         self.active: dict[tuple[int, int], Attempt] = {}
         self.stopping: dict[Attempt, float] = {}
         self.outcomes: list[Outcome] = []
         self.has_outcomes = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._threads = ThreadPoolExecutor(size, "capability")
+        self._threads = ThreadPoolExecutor(self.size, "capability")
         self._from_threads: deque[tuple[Attempt, Outcome]] = deque()
         self._collecting = False
 
@@ -46,6 +50,8 @@ class Slots:
     def start(self, attempt: Attempt) -> None:
         self.active[attempt.run, attempt.number] = attempt
         self.by_tenant[attempt.lane.tenant_id] += 1
+        attempt.slot = self._vacant.pop()
+        self._executing[attempt.slot] = attempt.run
         if attempt.capability.is_async and not attempt.delegated_to:
             attempt.task = self._loop.create_task(self._run_async(attempt))
         else:
@@ -95,6 +101,8 @@ class Slots:
 
     def _finished(self, attempt: Attempt, outcome: Outcome) -> None:
         attempt.executing, attempt.task = False, None
+        self._executing[attempt.slot] = 0
+        self._vacant.append(attempt.slot)
         if attempt.cancelled:
             del self.stopping[attempt]
             self.on_free()

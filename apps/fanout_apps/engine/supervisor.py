@@ -9,7 +9,7 @@ import signal
 import threading
 import time
 import uuid
-from multiprocessing import RawValue, Value, connection
+from multiprocessing import Value, connection
 from queue import SimpleQueue
 from typing import Any
 
@@ -71,8 +71,8 @@ class Supervisor(Sentinel):  # type: ignore[misc]
                 member.kill()
 
     def spawn_worker(self, *, isolated: bool = False) -> None:
-        worker, pulse = uuid.uuid4(), RawValue(Pulse)
         slots = 1 if isolated else self.concurrency
+        worker, pulse = uuid.uuid4(), Pulse.shared(slots)
         arguments = (worker, pulse, os.getpid(), self.sources, slots, isolated)
         tasks: SimpleQueue[dict[str, Any]] = SimpleQueue()
         tasks.put({"name": "claim loop", "func": work, "args": arguments, "kwargs": {}})

@@ -88,7 +88,7 @@ async def _serve(
     slots: int,
     isolated: bool,
 ) -> None:
-    claimer = Claimer(worker, capabilities, slots, isolated=isolated)
+    claimer = Claimer(worker, capabilities, pulse.executing, isolated=isolated)
     loops = [_tick(claimer, pulse, supervisor), claimer.run(), Settler(claimer.slots).run()]
     if not isolated:
         loops.append(claimer.listen())
