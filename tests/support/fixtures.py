@@ -46,6 +46,10 @@ def django_db_setup(postgres, django_db_blocker):
 @pytest.fixture
 def database(django_db_setup, django_db_blocker):
     """Real commits, which other processes see. The tables are emptied afterwards."""
+    yield from emptied_afterwards(django_db_blocker)
+
+
+def emptied_afterwards(django_db_blocker):
     from django.db import connection, transaction
 
     from fanout_apps.fanouts.reads import backlog

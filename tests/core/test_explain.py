@@ -1,0 +1,133 @@
+"""Each situation gives its own code, and no other."""
+
+import pytest
+from django.db.models.functions import Now
+
+from fanout_apps.fanouts.models import Capability, Fanout, Throttle, Worker
+from fanout_apps.fanouts.setbacks import Kind
+from fanout_apps.fanouts.statements import SQL
+from tests.support.by_hand import HandWorker, run_of
+
+
+@pytest.fixture(autouse=True)
+def _workers_stay_live(settings):
+    settings.FANOUT_LEASE_SECONDS = 600
+
+
+@pytest.fixture
+def why(client):
+    """The number of runs that each code accounts for."""
+
+    def explain(fanout_id):
+        reasons = client.explain(fanout_id).reasons
+        assert all(each.detail and each.remedy and each.run_ids for each in reasons)
+        return {each.code: each.runs for each in reasons}
+
+    return explain
+
+
+@pytest.fixture
+def throttle(catalog):
+    return Throttle.objects.filter(id=Capability.objects.get(name="test.echo").throttle_id)
+
+
+def test_finished_work_has_no_reasons(why, finished):
+    assert why(finished([1])) == {}
+
+
+def test_starting_and_then_running(why, start, hand):
+    root = start(3)
+    assert why(root) == {"starting": 3}
+    hand.claim()
+    assert why(root) == {"running": 3}
+
+
+def test_no_worker_when_the_others_lack_the_capability_or_are_silent(why, start, catalog):
+    HandWorker([catalog["test.double"]])
+    HandWorker(catalog.values(), seen_at="2001-01-01T00:00Z")
+    HandWorker(catalog.values(), ended_at=Now())
+    assert why(start(2)) == {"no_worker": 2}
+
+
+def test_workers_busy(why, start, hand):
+    Worker.objects.update(slots=1)
+    start(1)
+    hand.claim()
+    assert why(start(2)) == {"workers_busy": 2}
+
+
+def test_max_parallel(why, start, hand):
+    root = start(5, max_parallel=2)
+    hand.claim()
+    assert why(root) == {"running": 2, "max_parallel": 3}
+
+
+def test_tenant_limit(why, start, hand, limits):
+    root = start(3)
+    hand.claim(1)
+    limits(concurrency=1)
+    assert hand.claim() == []
+    assert why(root) == {"running": 1, "tenant_limit": 2}
+
+
+def test_capability_limit(why, start, hand, throttle):
+    root = start(3)
+    hand.claim(1)
+    throttle.update(concurrency=1)
+    assert hand.claim() == []
+    assert why(root) == {"running": 1, "capability_limit": 2}
+
+
+def test_rate_limited_once_the_rate_is_spent(why, start, hand, throttle):
+    root = start(2)
+    throttle.update(rate_starts=2, rate_seconds=600)
+    for expected in ("starting", "rate_limited"):
+        SQL.run("record_starts", throttle=throttle.get().id, count=1, period=600)
+        assert why(root) == {expected: 2}
+
+
+def test_backoff_and_rate_limited_during_a_hold(why, start, hand):
+    root = start(3)
+    [refused] = hand.claim(1)
+    SQL.run("hold", run=refused.run, attempt=refused.attempt, seconds=600)
+    hand.set_back([refused], Kind.DEFERRED, delay=600)
+    assert hand.claim() == []
+    assert why(root) == {"backoff": 1, "rate_limited": 2}
+
+
+def test_paused(why, client, start, hand):
+    root = start(3)
+    hand.claim(1)
+    client.pause(root)
+    assert why(root) == {"paused": 2, "running": 1}
+
+
+def test_awaiting_children_beside_what_holds_them(why, start, hand):
+    root = start(1)
+    [parent] = hand.claim()
+    hand.park(parent, nested := hand.dispatch(parent, 2))
+    hand.claim()
+    assert why(root) == {"awaiting_children": 1, "running": 2}
+    assert why(nested) == {"running": 2}
+
+
+def test_lease_expired_names_the_run(why, client, start, hand):
+    root = start(1)
+    [lapsed] = hand.claim(lease=-1)
+    assert why(root) == {"lease_expired": 1}
+    assert client.explain(root).reasons[0].run_ids == [run_of(lapsed).public_id]
+
+
+def test_isolated_after_two_crashes(why, start, hand):
+    root = start(2)
+    for _ in range(2):
+        hand.set_back(hand.claim(), Kind.CRASHED)
+    assert hand.claim() == []
+    assert why(root) == {"isolated": 2}
+
+
+def test_stopping_until_the_sweeper_comes(why, start, hand):
+    root = start(2, timeout_seconds=600)
+    hand.claim(1)
+    Fanout.all_tenants.update(deadline=Now())
+    assert why(root) == {"stopping": 2}

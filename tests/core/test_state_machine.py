@@ -1,0 +1,166 @@
+"""Random histories of every transition, with the invariants checked after each step."""
+
+from collections import Counter
+from contextlib import suppress
+
+from django.db.models import Q
+from django.db.models.functions import Now
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
+
+from fanout_apps.fanouts.models import Event, Fanout, Run
+from fanout_apps.fanouts.models.run import UNFINISHED_RUNS
+from fanout_apps.fanouts.setbacks import Kind
+from fanout_apps.fanouts.sweeping import sweep
+from fanout_platform import Client, LimitExceeded
+from fanout_platform.errors import Conflict
+from tests.support.by_hand import tasks
+from tests.support.factories import TenantFactory
+
+picks, counts = st.integers(0, 50), st.integers(0, 5)
+options = st.fixed_dictionaries(
+    {}, optional={"max_parallel": st.integers(1, 3), "max_cost_usd": st.just(1)}
+)
+SETBACKS = [Kind.INVALID, Kind.RAISED, Kind.DEFERRED, Kind.LOST, Kind.DRAINED, Kind.UNSTARTED]
+
+
+def one_of(items, pick):
+    """Small picks are the likeliest, and give the newest."""
+    return list(items)[::-1][pick % len(items) :][:1] if items else []
+
+
+class Histories(RuleBasedStateMachine):
+    def __init__(self, hand):
+        super().__init__()
+        tenant = TenantFactory(organization__descendants=20)
+        self.hand, self.client = hand, Client.local(tenant.name)
+        self.fanouts = Fanout.all_tenants.filter(tenant=tenant).order_by("id")
+        self.runs = Run.all_tenants.filter(tenant=tenant).order_by("id")
+        self.events = Event.all_tenants.filter(tenant=tenant)
+        self.attempts = []  # stale ones stay, and go on writing
+        self.outcomes, self.reopenings = {}, Counter()
+
+    @initialize(count=st.integers(2, 6), options=options)
+    def begin(self, count, options):
+        self.dispatch(count, options)
+        self.claim(2, 600)
+
+    @rule(count=counts, options=options)
+    def dispatch(self, count, options):
+        self.client.dispatch(tasks(count), **options)
+
+    @rule(slots=st.integers(1, 6), lease=st.sampled_from([600, -1]))
+    def claim(self, slots, lease):
+        barred = self.fanouts.filter(Q(paused=True) | Q(deadline__lte=Now()))
+        claimed = self.hand.claim(slots, lease=lease)
+        assert len(claimed) <= slots
+        assert not set(claimed) & set(self.attempts)
+        assert not self.runs.filter(id__in=[each.run for each in claimed], fanout__in=barred)
+        self.attempts += claimed
+
+    @rule(pick=picks)
+    def complete(self, pick):
+        for attempt in one_of(self.attempts, pick):
+            current = self.runs.filter(id=attempt.run, attempts=attempt.attempt, status="running")
+            assert current.count() == self.hand.complete([attempt], [attempt.attempt])
+
+    @rule(pick=picks, kind=st.sampled_from(SETBACKS))
+    def set_back(self, pick, kind):
+        for attempt in one_of(self.attempts, pick):
+            self.hand.set_back([attempt], kind, delay=1e-6)
+
+    @rule(pick=picks, count=counts, options=options, join=st.booleans())
+    def dispatch_nested(self, pick, count, options, join):
+        for attempt in one_of(self.attempts, pick):
+            with suppress(Conflict, LimitExceeded):
+                nested = self.hand.dispatch(attempt, count, **options)
+                if join:
+                    self.hand.park(attempt, nested)
+
+    @rule(pick=picks)
+    def spend(self, pick):
+        for attempt in one_of(self.attempts, pick):
+            with suppress(Conflict):
+                self.hand.spend(attempt, 1)
+
+    @rule()
+    def sweep(self):
+        sweep()
+
+    @rule(pick=picks)
+    def reach_deadline(self, pick):
+        for fanout in one_of(self.fanouts.all(), pick):
+            fanout.subtree().update(deadline=Now())
+
+    @rule(pick=picks, action=st.sampled_from(["cancel", "pause", "resume"]))
+    def control(self, pick, action):
+        for fanout in one_of(self.fanouts.all(), pick):
+            getattr(self.client, action)(fanout.public_id)
+            assert action != "cancel" or not fanout.subtree().filter(ended_at=None)
+
+    @rule(pick=picks)
+    def cancel_one(self, pick):
+        for run in one_of(self.runs.all(), pick):
+            self.client.cancel(run.fanout.public_id, run_ids=[run.public_id])
+
+    @rule(pick=picks, cancel_first=st.booleans())
+    def retry(self, pick, cancel_first):
+        for root in one_of(self.fanouts.filter(depth=1), pick):
+            if cancel_first:
+                self.client.cancel(root.public_id)
+            sweep()
+            ended = list(root.subtree().exclude(ended_at=None).values_list("id", flat=True))
+            with suppress(Conflict):
+                self.client.retry(root.public_id, max_cost_usd=float(root.cost_usd) + 1)
+                reopened = self.fanouts.filter(id__in=ended, ended_at=None)
+                self.reopenings.update(reopened.values_list("id", flat=True))
+                for run in self.runs.filter(fanout__root=root, status="pending"):
+                    assert self.outcomes.pop(run.id, ["failed"])[0] != "completed"
+
+    @invariant()
+    def counters_equal_rows_and_each_run_has_one_outcome(self):
+        runs, fanouts = list(self.runs.all()), list(self.fanouts.all())
+        for run in runs:
+            outcome = run.status, run.output, run.error, run.attempts
+            if run.id in self.outcomes or run.status not in UNFINISHED_RUNS:
+                assert self.outcomes.setdefault(run.id, outcome) == outcome
+        endings = self.events.filter(kind="agent.subagent.fanout.completed")
+        endings = Counter(endings.values_list("fanout_id", flat=True))
+        for fanout in fanouts:
+            children = [run for run in runs if run.fanout_id == fanout.id]
+            rows = Counter(run.status for run in children)
+            counters = fanout.total, fanout.completed, fanout.failed, fanout.cancelled
+            assert counters == (rows.total(), rows["completed"], rows["failed"], rows["cancelled"])
+            assert endings[fanout.id] == self.reopenings[fanout.id] + bool(fanout.ended_at)
+            begun = [run for run in children if run.started_at and run.status in UNFINISHED_RUNS]
+            assert len(begun) <= fanout.max_parallel
+            below = {each.id for each in fanouts if fanout.id in (each.id, *each.ancestor_keys)}
+            assert fanout.descendants == sum(run.fanout_id in below for run in runs) <= 20
+            assert fanout.cost_usd == sum(run.cost_usd for run in runs if run.fanout_id in below)
+
+    def teardown(self):
+        """Every fan-out ends, once nothing is paused and workers do their work."""
+        for root in self.fanouts.filter(depth=1):
+            self.client.resume(root.public_id)
+        for _ in range(100):
+            sweep()
+            self.attempts += self.hand.claim()
+            self.hand.complete(sorted(set(self.attempts)))
+            if not self.fanouts.filter(ended_at=None):
+                return self.counters_equal_rows_and_each_run_has_one_outcome()
+        raise AssertionError(
+            f"never ended: {self.runs.filter(status__in=UNFINISHED_RUNS).values()}"
+        )
+
+
+def test_any_history_keeps_the_invariants(hand, settings):
+    settings.FANOUT_LEASE_SECONDS = 0  # no grace for a server that has just started
+    length = hypothesis_settings(max_examples=30, stateful_step_count=40)
+    run_state_machine_as_test(lambda: Histories(hand), settings=length)

@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import pytest
+
+from tests.engine.journal import Journal
+from tests.support.fixtures import CAPABILITIES
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def sources():
+    return [CAPABILITIES, HERE / "behaving.py", HERE / "misbehaving.py"]
+
+
+@pytest.fixture
+def journal(tmp_path):
+    return Journal(tmp_path / "journal")
+
+
+@pytest.fixture
+def host(processes, sources):
+    """Starts a supervisor that has all of these tests' capabilities."""
+
+    def start(*more, lease=10, drain=1, **options):
+        times = {"FANOUT_LEASE_SECONDS": lease, "FANOUT_DRAIN_SECONDS": drain}
+        return processes.worker(*sources, *more, **times, **options)
+
+    return start
+
+
+@pytest.fixture
+def outcomes(client):
+    """Waits for a fan-out to end, and gives the whole record of each child."""
+
+    def wait(started):
+        return list(client.results(client.wait(started.fanout_id, timeout=120).fanout_id))
+
+    return wait
+
+
+@pytest.fixture
+def setbacks(client):
+    """How each attempt in a tree ended, of those that gave no result."""
+
+    def read(started):
+        events = client.events(started.fanout_id).events
+        firsts = [event for event in events if event.kind != "agent.task.reclaimed"]
+        return [event.data["setback"] for event in firsts if "setback" in event.data]
+
+    return read

@@ -1,0 +1,31 @@
+"""These tests harm no process, so each file shares two workers, and each test has a new tenant."""
+
+import os
+
+import pytest
+
+from tests.support.factories import TenantFactory
+from tests.support.fixtures import emptied_afterwards
+from tests.support.processes import Processes
+
+
+@pytest.fixture(scope="module")
+def database(django_db_setup, django_db_blocker):
+    yield from emptied_afterwards(django_db_blocker)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def fleet(database, sources, tmp_path_factory):
+    processes = Processes(tmp_path_factory.mktemp("fleet"), dict(os.environ))
+    try:
+        supervisor = processes.worker(*sources, processes=2, concurrency=8)
+        workers = supervisor.children()
+        yield
+        assert supervisor.children() == workers, "a worker process was lost"
+    finally:
+        processes.close()
+
+
+@pytest.fixture
+def tenant(database):
+    return TenantFactory()

@@ -1,0 +1,64 @@
+"""Whose turn it is, against a queue in memory that answers offers as the claim does."""
+
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fanout_apps.engine.lanes import Lane, Lanes, Taken
+
+any_lane = st.builds(Lane, st.integers(1, 4), st.integers(1, 30), st.just(1))
+
+
+def lanes_of(backlog):
+    lanes = Lanes()
+    for lane in backlog:
+        lanes.add(lane, 0)
+    return lanes
+
+
+def claim(lanes, backlog, slots, is_open=lambda lane: True):
+    offers, taken, left = lanes.offer(slots, is_open), {}, slots
+    for lane, floor, share in offers:
+        if runs := min(share, left, backlog[lane] - floor):
+            taken[lane] = Taken(runs, floor + runs - 1)
+            lanes.running[lane.tenant] += runs
+            left -= runs
+    lanes.record(offers, slots, taken)
+    return Counter({lane: each.runs for lane, each in taken.items()})
+
+
+@given(st.dictionaries(any_lane, st.integers(0, 40)), st.integers(1, 30))
+def test_every_run_is_claimed_once_and_dry_lanes_are_forgotten(backlog, slots):
+    lanes, claimed = lanes_of(backlog), Counter()
+    for _ in range(sum(backlog.values()) + len(backlog)):
+        claimed += claim(lanes, backlog, slots)
+    assert (claimed, bool(lanes)) == (+Counter(backlog), False)
+
+
+@given(st.sets(any_lane, min_size=1), st.dictionaries(st.integers(1, 4), st.integers(0, 20)))
+def test_a_free_slot_goes_to_the_tenant_with_the_fewest_runs(busy, running):
+    lanes = lanes_of(backlog := dict.fromkeys(busy, 100))
+    lanes.running.update(running)
+    [served] = claim(lanes, backlog, 1)
+    assert running.get(served.tenant, 0) == min(running.get(lane.tenant, 0) for lane in busy)
+
+
+@given(st.sets(any_lane, min_size=1), st.integers(1, 250))
+def test_many_free_slots_are_all_filled_and_split_between_tenants(busy, slots):
+    lanes = lanes_of(backlog := dict.fromkeys(busy, 1000))
+    assert claim(lanes, backlog, slots).total() == slots
+    shares = [lanes.running[lane.tenant] for lane in busy]
+    assert max(shares) - min(shares) <= max(slots // 10, 1)
+
+
+@given(st.integers(1, 80), st.integers(1, 100))
+def test_a_tenants_fanouts_take_turns(fanouts, slots):
+    lanes = lanes_of(backlog := {Lane(1, n, 1): 10**6 for n in range(fanouts)})
+    assert {lane for _ in backlog for lane in claim(lanes, backlog, slots)} == set(backlog)
+
+
+@given(st.sets(any_lane, min_size=2), st.integers(1, 100))
+def test_lanes_under_a_full_limit_take_no_slots_from_the_others(busy, slots):
+    lanes, still_open = lanes_of(backlog := dict.fromkeys(busy, 1000)), max(busy)
+    assert claim(lanes, backlog, slots, still_open.__eq__) == {still_open: slots}

@@ -1,0 +1,36 @@
+"""Making two things happen at the same instant."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from django.db import connection, transaction
+
+from fanout_platform.database import query
+from tests.support.waiting import eventually
+
+THREADS = 6  # fewer than the pool has connections
+
+
+def _on_own_connection(function):
+    try:
+        return function()
+    finally:
+        connection.close()
+
+
+def overlap(first, second):
+    """Both results, where `second` starts after `first` has written and before it commits."""
+
+    def someone_waits():
+        return query("SELECT count(*) FROM pg_locks WHERE NOT granted", None)[0].count
+
+    with ThreadPoolExecutor(1) as thread:
+        with transaction.atomic():
+            earlier = first()
+            later = thread.submit(_on_own_connection, second)
+            eventually(lambda: later.done() or someone_waits(), every=0.005)
+        return earlier, later.result()
+
+
+def together(functions):
+    with ThreadPoolExecutor(THREADS) as threads:
+        return list(threads.map(_on_own_connection, functions))
