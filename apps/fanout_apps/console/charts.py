@@ -10,7 +10,7 @@ STEPS = 30
 # Title, field of a point, unit, tone, and how the steps make the headline.
 CHARTS = (
     ("Runs completed", "completed", "runs", "completed", sum),
-    ("Longest wait in the queue", "queue_seconds", "seconds", "waiting", max),
+    ("Longest queue wait", "queue_seconds", "seconds", "waiting", max),
     ("Runs failed", "failed", "runs", "failed", sum),
     ("Spend", "cost_usd", "usd", "running", sum),
     ("Tokens saved", "tokens_saved", "tokens", "completed", sum),

@@ -1,6 +1,7 @@
 """A run's input and output, a part at a time."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from django.db.models.functions import Substr
@@ -9,6 +10,7 @@ from fanout_apps.fanouts.models import Run
 
 NAMES = ("input", "output", "error")
 PART_CHARS = 32_000
+NOT_PLAIN = re.compile("[^\n -~]")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,4 @@ def pretty(value: object) -> str:
 
 def visible(text: str) -> str:
     """With an escape for each character that is invisible, invalid or reorders its neighbours."""
-    return "".join(
-        char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text
-    )
+    return NOT_PLAIN.sub(lambda m: m[0] if m[0].isprintable() else json.dumps(m[0])[1:-1], text)

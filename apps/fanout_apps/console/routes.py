@@ -3,7 +3,9 @@ from django.urls import path
 from fanout_apps.console.pages import View, page
 from fanout_apps.console.views import (
     acting,
+    approvals,
     audit,
+    executions,
     fanout,
     fanouts,
     fleet,
@@ -26,6 +28,10 @@ PAGES: list[tuple[str, View, str]] = [
     ("metrics/", metrics.metrics, "metrics"),
     ("runs/<str:public_id>/", run.run, "run"),
     ("runs/<str:public_id>/part/<slug:name>/", run.part, "part"),
+    ("executions/", executions.executions, "executions"),
+    ("executions/<str:public_id>/", executions.execution, "execution"),
+    ("approvals/", approvals.approvals, "approvals"),
+    ("approvals/<str:public_id>/", approvals.approval, "approval"),
     ("workers/", fleet.workers, "workers"),
     ("capabilities/", fleet.capabilities, "capabilities"),
     ("tenants/", tenants.tenants, "tenants"),

@@ -6,7 +6,11 @@ from unfold.sites import UnfoldAdminSite
 
 SECTIONS = {
     "": [("Overview", "monitor_heart", "index"), ("Metrics", "monitoring", "metrics")],
-    "Work": [("Fan-outs", "account_tree", "fanouts")],
+    "Work": [
+        ("Fan-outs", "account_tree", "fanouts"),
+        ("Executions", "conversion_path", "executions"),
+        ("Approvals", "approval", "approvals"),
+    ],
     "Fleet": [("Workers", "memory", "workers"), ("Capabilities", "function", "capabilities")],
     "Access": [("Tenants", "apartment", "tenants"), ("Audit log", "history", "audit")],
 }

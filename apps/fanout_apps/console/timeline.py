@@ -25,6 +25,9 @@ EVENT_WORDS = ATTEMPT_ENDINGS | {
     "agent.subagent.paused": ("Paused", "waiting"),
     "agent.subagent.resumed": ("Resumed", "running"),
     "agent.subagent.retried": ("Retried", "running"),
+    "agent.approval.requested": ("Approval asked", "waiting"),
+    "agent.approval.approved": ("Approved", "completed"),
+    "agent.approval.rejected": ("Rejected", "failed"),
 }
 
 
@@ -56,4 +59,4 @@ def timeline(fanout: Fanout, runs: list[Run], endings: Iterable[Event]) -> Timel
     for run in runs:
         if run.started_at:
             bars[run.id].setdefault(run.attempts, bar(run.started_at, run.completed_at or end))
-    return Timeline(span, {run: list(bars[run.id].values()) for run in runs})
+    return Timeline(span, {run: list(bars[run.id].values()) for run in runs if bars[run.id]})

@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404
 from fanout_apps.console.models import Membership
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import is_allowed
-from fanout_apps.fanouts.models import Capability, Fanout, Run
+from fanout_apps.fanouts.models import Approval, Capability, Fanout, Run
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Organization, Tenant, TenantOwned
 
@@ -40,10 +40,12 @@ class Viewer:
     @cached_property
     def capabilities(self) -> dict[int, Capability]:
         grants = {tuple(each.capabilities) for each in self.organizations.values()}
+        if self.sees_all:
+            grants = {()}
         return {
             each.id: each
             for each in Capability.objects.defer("input_schema").order_by("name")
-            if self.sees_all or any(is_allowed(each.name, list(globs)) for globs in grants)
+            if any(is_allowed(each.name, list(globs)) for globs in grants)
         }
 
     def may(self, permission: Permission, organization_id: int | None = None) -> bool:
@@ -64,7 +66,13 @@ class Viewer:
         return rows if self.sees_all else rows.filter(tenant_id__in=self.tenants)
 
     def fanout(self, public_id: str) -> Fanout:
-        return get_object_or_404(self.rows(Fanout), uuid=ids.parse_uuid("fan", public_id))
+        """An execution's id gives the fan-out at its root."""
+        uuid = ids.parse_uuid("(?:fan|exe)", public_id)
+        return get_object_or_404(self.rows(Fanout), uuid=uuid)
+
+    def approval(self, public_id: str) -> Approval:
+        approvals = self.rows(Approval).select_related("root")
+        return get_object_or_404(approvals, uuid=ids.parse_uuid("apr", public_id))
 
     def run(self, public_id: str) -> Run:
         """A run without its payloads, which can be large."""

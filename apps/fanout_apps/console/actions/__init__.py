@@ -1,3 +1,5 @@
-from fanout_apps.console.actions import accounts, control
+from fanout_apps.console.actions import accounts, approvals, control
 
-ACTIONS = {action.name: action for module in (control, accounts) for action in module.ACTIONS}
+ACTIONS = {
+    action.name: action for module in (control, approvals, accounts) for action in module.ACTIONS
+}

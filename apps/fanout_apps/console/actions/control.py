@@ -10,6 +10,7 @@ from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts.invoking import invoke
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.sweeping import sweep
+from fanout_platform.contracts import executions
 from fanout_platform.contracts.base import Operation
 from fanout_platform.contracts.control import CANCEL, PAUSE, RESUME, RETRY
 
@@ -53,12 +54,15 @@ def _find(viewer: Viewer, public_id: str) -> Target:
 def _control(
     operation: Operation[Any], verb: str, viewer: Viewer, fanout: Fanout, fields: Fields
 ) -> Done:
-    request = operation.request.parse({"fanout_id": fanout.public_id, **fields})
-    status = invoke(viewer.caller(fanout.tenant_id), operation, request).status
-    if fanout.ended_at and status == fanout.status and operation is not RETRY:
-        return Done("It had already ended, so nothing changed.")
-    if operation is RETRY and fanout.completed == fanout.total:
+    if operation is RETRY and (fanout.outcome or fanout.status) == fanout.status == "completed":
         return Done("Every run had succeeded, so nothing changed.")
+    if operation is not RETRY and fanout.ended_at:
+        return Done("It had already ended, so nothing changed.")
+    subject = "fanout_id"
+    if operation is RETRY and not fanout.depth:
+        operation, subject = executions.RETRY, "execution_id"
+    request = operation.request.parse({subject: fanout.callers_id, **fields})
+    invoke(viewer.caller(fanout.tenant_id), operation, request)
     runs = fields.get("run_ids")
     return Done(f"{verb} {len(runs)} of its runs." if runs else f"{verb}.")
 

@@ -62,7 +62,7 @@ def ago(moment: datetime | None) -> str:
 
 @register.filter
 def dollars(cost: Decimal | float) -> str:
-    return f"${cost:,.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
+    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:,.2f}"
 
 
 @register.filter

@@ -4,8 +4,9 @@ from typing import Any, get_args
 
 from django.db.models import Count, Min, QuerySet
 from django.http import HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 
+from fanout_apps.console import payloads
 from fanout_apps.console.pages import PAGE_SIZE, Request, number, show
 from fanout_apps.console.timeline import ATTEMPT_ENDINGS, EVENT_WORDS, timeline
 from fanout_apps.fanouts import ids
@@ -21,11 +22,13 @@ SHOWN_CAUSES, SHOWN_EVENTS, SHOWN_NESTED, SHOWN_MARKS = 10, 20, 30, 500
 def fanout(request: Request, public_id: str) -> HttpResponse:
     viewer = request.viewer
     row = viewer.fanout(public_id)
+    if not row.depth:
+        return redirect("admin:execution", row.callers_id)
     question = FanoutRequest(fanout_id=public_id)
     children, next_child = _children(request, row)
     log = viewer.rows(Event).filter(fanout=row).defer("traceback")
     endings = log.filter(kind__in=ATTEMPT_ENDINGS, run_id__in=[run.id for run in children])
-    events = log.filter(kind__in=EVENT_WORDS).select_related("run")
+    events = log.filter(kind__in=EVENT_WORDS).select_related("run").order_by("-id")
     return show(
         request,
         "fanout",
@@ -42,7 +45,7 @@ def fanout(request: Request, public_id: str) -> HttpResponse:
         next_child=next_child,
         statuses=get_args(RunStatus),
         timeline=timeline(row, children, endings.order_by("-id")[:SHOWN_MARKS]),
-        events=events.defer("run__input", "run__output").order_by("-id")[:SHOWN_EVENTS],
+        events=events.defer(*(f"run__{name}" for name in payloads.NAMES))[:SHOWN_EVENTS],
     )
 
 
@@ -54,11 +57,11 @@ def conflicts(request: Request, public_id: str) -> HttpResponse:
 
 def runs_above(row: Fanout) -> QuerySet[Run]:
     runs = Run.all_tenants.filter(id__in=row.ancestor_runs).select_related("fanout", "capability")
-    return runs.defer("input", "output", "error").order_by("id")
+    return runs.defer(*payloads.NAMES).order_by("id")
 
 
 def _runs(row: Fanout) -> QuerySet[Run]:
-    return Run.all_tenants.filter(id__range=row.run_keys).defer("input", "output", "error")
+    return Run.all_tenants.filter(id__range=row.run_keys).defer(*payloads.NAMES)
 
 
 def _children(request: Request, row: Fanout) -> tuple[list[Run], int | None]:

@@ -68,7 +68,7 @@ def fanouts(request: Request) -> HttpResponse:
 
 
 def _filtered(viewer: Viewer, chosen: dict[str, Any]) -> QuerySet[Fanout]:
-    rows = viewer.rows(Fanout)
+    rows = viewer.rows(Fanout).prefetch_related("root")
     # Nested fan-outs would bury their roots, so they show only when they may be what is sought.
     rows = (
         rows.filter(depth__gte=1) if chosen["q"] or chosen["capability"] else rows.filter(depth=1)

@@ -9,7 +9,12 @@ from fanout_apps.console.pages import Request
 from fanout_apps.tenants.models import ApiKey
 
 PUBLIC_ID = re.compile(r"(fan|run|exe|apr)_[0-9a-f]{32}|key_[0-9a-f]{12}")
-ROUTES = {"fan": "admin:fanout", "run": "admin:run"}
+ROUTES = {
+    "fan": "admin:fanout",
+    "run": "admin:run",
+    "exe": "admin:execution",
+    "apr": "admin:approval",
+}
 
 
 def go(request: Request, public_id: str) -> HttpResponse:

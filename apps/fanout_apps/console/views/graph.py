@@ -65,7 +65,10 @@ def graph(request: Request, public_id: str) -> HttpResponse:
 def _tree(fanouts: list[Fanout]) -> Node:
     nodes = {
         each.id: Node(
-            each.name or each.public_id[:12], f"fan-out, {each.status}", each.status, each.public_id
+            each.name or each.callers_id[:12],
+            f"fan-out, {each.status}" if each.depth else "execution",
+            each.status if each.depth else "",
+            each.callers_id,
         )
         for each in fanouts
     }
@@ -73,6 +76,9 @@ def _tree(fanouts: list[Fanout]) -> Node:
     for each in fanouts[1:]:
         dispatched[each.parent_run_id].append(nodes[each.id])
     for run in SQL.run("graph_runs", fanouts=list(nodes), parents=list(dispatched), each=RUNS_EACH):
+        if run.fanout_id == fanouts[0].id and not fanouts[0].depth:  # a driver is not drawn
+            nodes[run.fanout_id].children = dispatched[run.id]
+            continue
         tools = [Node(name, "tool") for name in run.tools[:TOOLS_EACH]]
         nodes[run.fanout_id].children.append(
             Node(
@@ -84,6 +90,7 @@ def _tree(fanouts: list[Fanout]) -> Node:
             )
         )
     for each in fanouts:
-        if more := each.total - len(drawn := nodes[each.id].children):
+        drawn = nodes[each.id].children
+        if each.depth and (more := each.total - len(drawn)):
             drawn.append(Node(f"{more:,} more", "runs", "pending", each.public_id))
     return nodes[fanouts[0].id]

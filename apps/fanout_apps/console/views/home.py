@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from django.db.models.functions import Now
 from django.http import HttpResponse
+from django.utils import timezone
 
 from fanout_apps.console.charts import charts
 from fanout_apps.console.pages import Request, show
@@ -11,18 +12,26 @@ from fanout_apps.console.stuck import stuck_fanouts
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.console.views.fleet import lost_workers
 from fanout_apps.fanouts import outbox
-from fanout_apps.fanouts.models import Event, Fanout
+from fanout_apps.fanouts.models import Approval, Event, Fanout
 from fanout_apps.telemetry.windows import Window
 
 SHOWN = 6
 LAGGING_SECONDS = 60
+SPANS = {"30 s": 30, "10 min": 600, "1 h": 3600}
 RECENT = timedelta(hours=1)
 
 
 def home(request: Request) -> HttpResponse:
     viewer = request.viewer
     stuck = stuck_fanouts(viewer)
-    top_level = viewer.rows(Fanout).filter(depth=1)
+    # Those that wait for an approval are listed as their approvals.
+    keys = [key for key, why in stuck.items() if why.code != "awaiting_approval"]
+    roots = list(
+        viewer.rows(Fanout).filter(id__in=keys, parent_run=None).order_by("id")[: SHOWN + 1]
+    )
+    pending = Approval.all_tenants.filter(tenant__in=viewer.tenants, status="pending")
+    waiting = list(pending.select_related("root").defer("proposal").order_by("id")[: SHOWN + 1])
+    span = _span(viewer)
     refusals = Event.all_tenants.filter(
         tenant__in=viewer.tenants, kind="agent.limit.refused", at__gt=Now() - RECENT
     )
@@ -32,13 +41,16 @@ def home(request: Request) -> HttpResponse:
         "Overview",
         live=True,
         stuck=stuck,
-        stuck_rows=list(top_level.filter(id__in=stuck).order_by("id")[:SHOWN]),
-        stuck_count=top_level.filter(id__in=stuck).count(),
+        stuck_rows=roots[:SHOWN],
+        more_stuck=len(roots) > SHOWN,
+        waiting=waiting[:SHOWN],
+        more_waiting=len(waiting) > SHOWN,
         lost=list(lost_workers(viewer)[:SHOWN]),
         refusals=list(refusals.order_by("tenant", "-at").distinct("tenant")[:SHOWN]),
         lags=_lags(viewer),
-        charts=charts(Window(viewer.tenants, RECENT.total_seconds())),
-        recent=top_level.order_by("-id")[:SHOWN],
+        window=span,
+        charts=charts(Window(viewer.tenants, SPANS[span])),
+        recent=viewer.rows(Fanout).filter(depth=1).select_related("root").order_by("-id")[:SHOWN],
     )
 
 
@@ -49,3 +61,10 @@ def _lags(viewer: Viewer) -> list[tuple[str, outbox.Lag]]:
         for consumer, lag in sorted(lags.items())
         if lag.oldest_seconds > LAGGING_SECONDS
     ][:SHOWN]
+
+
+def _span(viewer: Viewer) -> str:
+    """An hour, or less while that would squeeze all the work there has ever been into one bar."""
+    first = viewer.rows(Fanout).order_by("id").values_list("created_at", flat=True).first()
+    age = (timezone.now() - first).total_seconds() if first else 0
+    return next((words for words, seconds in SPANS.items() if 0 < age < seconds), "1 h")

@@ -39,7 +39,7 @@ setTimeout(keepFresh, REFRESH_MS);
 
 document.addEventListener("change", ({ target }) => {
   if (target.matches("[data-select-all]")) {
-    for (const box of target.form.querySelectorAll("tbody [type=checkbox]")) {
+    for (const box of target.form.querySelectorAll("[type=checkbox][name]")) {
       box.checked = target.checked;
     }
   } else if (target.matches(".c-filters :is(select, [type=checkbox])")) {

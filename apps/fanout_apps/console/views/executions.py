@@ -1,0 +1,58 @@
+from typing import get_args
+
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+
+from fanout_apps.console import payloads
+from fanout_apps.console.pages import PAGE_SIZE, Request, newest_first, show
+from fanout_apps.console.stuck import stuck_fanouts
+from fanout_apps.console.views.approvals import with_small_proposals
+from fanout_apps.executions.models import Execution
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.invoking import invoke
+from fanout_apps.fanouts.models import Approval, Run
+from fanout_platform.contracts.executions import ExecutionStatus
+from fanout_platform.contracts.fanouts import FanoutRequest
+from fanout_platform.contracts.insight import EXPLAIN
+
+SHOWN_STAGES, SHOWN_APPROVALS = 4 * PAGE_SIZE, 10
+
+
+def executions(request: Request) -> HttpResponse:
+    rows = request.viewer.rows(Execution)
+    if status := request.GET.get("status"):
+        rows = rows.filter(state=status)  # type: ignore[misc]
+    if name := request.GET.get("name"):
+        rows = rows.filter(name__icontains=name)
+    return show(
+        request,
+        "executions",
+        "Executions",
+        live=True,
+        statuses=get_args(ExecutionStatus),
+        page=newest_first(request, rows),
+        stuck=stuck_fanouts(request.viewer),
+    )
+
+
+def execution(request: Request, public_id: str) -> HttpResponse:
+    viewer = request.viewer
+    row = get_object_or_404(viewer.rows(Execution), uuid=ids.parse_uuid("exe", public_id))
+    driver = viewer.rows(Run).defer(*payloads.NAMES).get(id=row.driver_key)
+    reasons = invoke(viewer.caller(row.tenant_id), EXPLAIN, FanoutRequest(fanout_id=public_id))
+    asked = viewer.rows(Approval).filter(root=row, superseded=False)
+    return show(
+        request,
+        "execution",
+        row.name or "Execution",
+        fanout=row,
+        tenant=viewer.tenants[row.tenant_id],
+        may_operate=viewer.may_in("operate", row.tenant_id),
+        live=not row.ended_at,
+        # That its driver waits for a stage goes without saying.
+        reasons=[each for each in reasons.reasons if each.code != "awaiting_children"],
+        stages=row.stages().select_related("root")[:SHOWN_STAGES],
+        approvals=with_small_proposals(asked).order_by("-decided_at", "id")[:SHOWN_APPROVALS],
+        run=driver,
+        parts={name: payloads.read_part(driver, name) for name in ("input", "output")},
+    )
