@@ -3,6 +3,8 @@
 import asyncio
 import os
 
+from fanout_apps.executions.driving import driver
+from fanout_apps.executions.starting import workload_driver
 from fanout_platform import capability
 
 
@@ -28,3 +30,19 @@ async def review_folder(paths: list[str], ctx):
     """Review each document of a folder."""
     tasks = [{"capabilityName": "docs.review", "input": {"path": p}, "label": p} for p in paths]
     return {"delegatedFanoutId": (await ctx.adispatch(tasks)).fanout_id}
+
+
+@capability("docs.publish", requires_approval=True)
+async def publish(release):
+    """Publish the manual."""
+    return {"summary": "Published"}
+
+
+@driver(workload_driver("audit"))
+def audit(run):
+    """Review a document, then ask for the approval of the proposal that was given."""
+    task = {"capabilityName": "docs.review", "input": {"path": "docs/index.md"}}
+    run.stage("analysts", [task] * 3)
+    proposal = run.body["input"]
+    run.gate("approve-_synthesis", proposal, summary=proposal["report"]["summary"])
+    return run.finish(proposal["report"])

@@ -8,13 +8,35 @@ from pathlib import Path
 
 import pytest
 
+from fanout_apps.telemetry import webhooks
 from fanout_apps.tenants.accounts import create_key
 from fanout_platform.errors import LimitExceeded
 
 HERE = Path(__file__).parent
 README_PICTURE = HERE.parents[1] / "docs" / "console.png"
-LISTS = ["", "metrics", "fanouts", "workers", "capabilities", "tenants", "audit"]
+LISTS = [
+    "",
+    "metrics",
+    "fanouts",
+    "executions",
+    "approvals",
+    "workers",
+    "capabilities",
+    "tenants",
+    "audit",
+]
 PAGES = ["index", "install", "quickstart", "concepts", "limits", "recall", "agents", "faq"]
+PROPOSAL = {
+    "report": {
+        "summary": "Two pages link to a guide that was removed",
+        "findings": [
+            {"page": "install.md", "problem": "Links to upgrade.md, which is gone."},
+            {"page": "faq.md", "problem": "Links to upgrade.md twice."},
+        ],
+    },
+    "silent": [{"name": "spelling", "reason": "budget_exceeded: it used its 8 turns"}],
+    "changes": [{"tool": "redirect", "arguments": {"from": "upgrade.md", "to": "install.md"}}],
+}
 
 
 def reviews(**special):
@@ -37,7 +59,8 @@ def gallery(page, state, paths):
         page.set_viewport_size({"width": width, "height": 700})
         page.emulate_media(color_scheme=scheme)
         for name, path in paths.items():
-            page.goto(f"/admin/{path}", wait_until="networkidle")
+            page.goto(f"/admin/{path}")
+            page.wait_for_selector("section[hx-get]", state="detached")
             page.screenshot(path=Path(folder) / f"{state}-{look}-{name}.png", full_page=True)
             assert page.evaluate("document.documentElement.scrollWidth") <= width, (name, look)
 
@@ -48,6 +71,8 @@ def test_take_pictures(client, catalog, processes, page):
     gallery(page, "empty", lists)
     processes.worker(HERE / "reviewing.py")
     create_key("acme/prod", "dispatcher", name="release pipeline")
+
+    webhooks.create("acme/prod", f"{page.server.url}/hooks", ["execution.finished"])
 
     refused = {"fail": "docs.example.com refused the connection"}
     tasks = reviews(limits={"crash": True}, recall=refused, faq=refused)
@@ -64,6 +89,9 @@ def test_take_pictures(client, catalog, processes, page):
     client.pause(paused.fanout_id)
     unserved = client.dispatch(
         [{"capabilityName": "test.echo", "input": 1}] * 12, name="Smoke test"
+    )
+    audit = client.executions.start(
+        workload="audit", input=PROPOSAL, name="Audit the manual", wait_seconds=30
     )
     slow = {"seconds": 110}
     client.dispatch(reviews(agents=slow, faq=slow), name="Review the changelog", wait_seconds=3)
@@ -83,6 +111,11 @@ def test_take_pictures(client, catalog, processes, page):
         "unserved": f"go/{unserved.fanout_id}",
         "crashed": f"go/{children[4].run_id}",
         "failed": f"go/{children[5].run_id}",
+        "execution": f"go/{audit.execution_id}",
+        "stages": f"fanouts/{audit.execution_id}/graph/",
+        "approval": f"go/{audit.approval_id}",
+        "approve": f"act/approve/?id={audit.approval_id}",
+        "webhook": "act/create-webhook/?id=acme/prod",
         "tenant": "tenants/acme/prod/",
         "retry": f"act/retry/?id={partial.fanout_id}",
         "key": "act/create-key/?id=acme/prod",

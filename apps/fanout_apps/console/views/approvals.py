@@ -21,7 +21,7 @@ def approvals(request: Request) -> HttpResponse:
         "approvals",
         "Approvals",
         live=True,
-        status=status,
+        shown=status,
         statuses=get_args(ApprovalStatus),
         page=newest_first(request, rows),
     )

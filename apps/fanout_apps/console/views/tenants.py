@@ -3,6 +3,7 @@ from django.utils import timezone
 
 from fanout_apps.console.actions.base import named
 from fanout_apps.console.pages import PAGE_SIZE, Request, newest_first, number, show
+from fanout_apps.telemetry import webhooks
 from fanout_apps.tenants.models import ApiKey
 
 
@@ -30,5 +31,6 @@ def tenant(request: Request, name: str) -> HttpResponse:
         organization=viewer.organizations[row.organization_id],
         may_manage=viewer.may_in("manage", row.id),
         page=newest_first(request, viewer.rows(ApiKey).filter(tenant=row)),
+        webhooks=webhooks.list_all(name),
         now=timezone.now(),
     )

@@ -4,7 +4,7 @@ const REFRESH_MS = 3000;
 function inUse(region) {
   const selection = getSelection();
   return (
-    region.querySelector(":checked, select:focus, input[type=search]:focus, [data-expanded]") ||
+    region.querySelector(":checked, :active, :focus-visible, [data-expanded]") ||
     (!selection.isCollapsed && region.contains(selection.anchorNode))
   );
 }

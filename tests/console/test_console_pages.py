@@ -1,0 +1,158 @@
+import html
+import json
+import re
+from datetime import timedelta
+from uuid import uuid4
+
+import pytest
+from django.db.models.functions import Now
+
+from fanout_apps.console.views import fanouts
+from fanout_apps.fanouts.models import Fanout, Outbox, Run, Throttle, Worker
+from fanout_apps.tenants.accounts import Limits, create_tenant, set_limits
+from fanout_platform import Client
+from tests.console.world import REVIEWING, populate, read, review
+
+HOUR = timedelta(hours=1)
+
+
+def listed(visitor, query=""):
+    return [row.name for row in visitor.get(f"/admin/fanouts/?{query}").context["page"].rows]
+
+
+def dispatch(client, name, label=None, capability="test.echo", **options):
+    task = {"capabilityName": capability, "input": 1, "label": label}
+    return client.dispatch([task], name=name, **options).fanout_id
+
+
+def start(name, lease):
+    runs = Run.all_tenants.filter(fanout__name=name)
+    runs.update(status="running", attempts=1, lease_expires_at=Now() + lease)
+
+
+@pytest.fixture
+def idle_worker(catalog):
+    """The row of a live worker that has test.echo and claims nothing."""
+    able = [catalog["test.echo"]]
+    return Worker.objects.create(
+        id=uuid4(), name="host:1", capability_ids=able, slots=9, seen_at=Now() + HOUR
+    )
+
+
+def test_the_list_calls_a_fan_out_stuck_for_the_reason_that_explain_gives(
+    client, idle_worker, operator
+):
+    def check(fanout, code):
+        stuck = operator.get("/admin/fanouts/").context["stuck"]
+        [reason] = client.explain(fanout).reasons
+        assert stuck[Fanout.all_tenants.get(uuid=fanout[4:]).id].code == reason.code == code
+        assert reason.detail in read(operator, f"go/{fanout}")
+
+    dispatch(client, "healthy")
+    start("healthy", HOUR)
+    queued = dispatch(client, "queued")
+    assert "Nothing needs attention" in read(operator, "")
+    check(dispatch(client, "unserved", capability="test.double"), "no_worker")
+    client.pause(paused := dispatch(client, "paused"))
+    check(paused, "paused")
+    expired = dispatch(client, "expired")
+    start("expired", -HOUR)
+    check(expired, "lease_expired")
+    assert "Sweep now" in read(operator, f"go/{expired}")
+    assert listed(operator, "stuck=on") == ["expired", "paused", "unserved"]
+    Fanout.all_tenants.update(created_at=Now() - HOUR)
+    assert "Queued for over a minute" in read(operator, "")
+    Throttle.objects.update(hold_until=Now() + HOUR)
+    stuck = operator.get("/admin/fanouts/").context["stuck"]
+    assert "rate_limited" in {each.code for each in stuck.values()}
+    set_limits("acme", Limits(concurrency=1))
+    check(queued, "tenant_limit")
+
+
+def test_the_overview_names_lost_workers_and_lag(tenant, idle_worker, operator):
+    Worker.objects.update(seen_at=Now() - HOUR / 2)
+    late = Outbox(tenant=tenant, consumer="recall", keys=[1, 2], created_at=Now() - HOUR)
+    Outbox.all_tenants.bulk_create([late])
+    page = read(operator, "")
+    assert "host:1" in page
+    assert "Recall is 1 h behind, with 2 to go" in page
+
+
+def test_search_and_filters(client, catalog, operator):
+    dispatch(client, "Invoices", "march.pdf", parent_message_id="msg-7")
+    Fanout.all_tenants.update(created_at=Now() - 2 * HOUR)
+    client.cancel(dispatch(client, "100%", capability="test.double"))
+    dispatch(Client.local(create_tenant("acme/test").name), "elsewhere")
+    for query, names in {
+        "q=voice": ["Invoices"],
+        "q=MARCH": ["Invoices"],
+        "q=msg-7": ["Invoices"],
+        "q=%25": ["100%"],
+        "status=cancelled": ["100%"],
+        "status=pending&tenant=acme/prod": ["Invoices"],
+        "capability=test.double": ["100%"],
+        "age=hour": ["elsewhere", "100%"],
+        "age=over-hour": ["Invoices"],
+    }.items():
+        assert listed(operator, query) == names, query
+
+
+def test_a_search_goes_on_from_where_it_stopped(client, catalog, operator, monkeypatch):
+    monkeypatch.setattr(fanouts, "SEARCHED_RUNS", 2)
+    for name in "abcde":
+        dispatch(client, name, "needle" if name in "ad" else None)
+    found, before = [], 0
+    while before is not None:
+        page = operator.get(f"/admin/fanouts/?q=needle&before={before}").context["page"]
+        found.append([row.name for row in page.rows])
+        before = page.older
+    assert found == [["d"], [], ["a"]]
+    assert listed(operator, "q=a") == ["a"]
+
+
+def test_children_come_in_pages(client, catalog, operator):
+    fanout = client.map("test.echo", range(60)).fanout_id
+    first = operator.get(f"/admin/fanouts/{fanout}/").context
+    rest = operator.get(f"/admin/fanouts/{fanout}/?from={first['next_child']}").context
+    assert [run.index for run in [*first["children"], *rest["children"]]] == list(range(60))
+
+
+def test_a_large_payload_loads_in_parts_and_an_odd_one_is_legible(client, catalog, operator):
+    large, odd = ["é<" * 40_000], "\0\ud800\u202e😀"
+    runs = [each.run_id for each in client.results(client.map("test.echo", [large, odd]).fanout_id)]
+    assert len(read(operator, f"go/{runs[0]}")) < len(html.escape(large[0]))
+    parts, address = [], f"runs/{runs[0]}/part/input/"
+    while address:
+        text, _, button = read(operator, address).partition("<button")
+        parts.append(html.unescape(text))
+        address = button and re.search('/admin/(.*?)"', button)[1]
+    assert (len(parts), json.loads("".join(parts))) == (3, large)
+    assert r"\u0000\ud800\u202e😀" in read(operator, f"go/{runs[1]}")
+
+
+def test_the_pages_of_finished_work_tell_its_story(client, tenant, catalog, processes, operator):
+    processes.worker(REVIEWING)
+    crashed = client.dispatch([review("a", crash=True)], wait_seconds=60)
+    context = operator.get(f"/admin/fanouts/{crashed.fanout_id}/").context
+    [bars] = context["timeline"].lanes.values()
+    assert [bar.ending and bar.ending.kind for bar in bars] == ["agent.attempt.lost", None]
+    assert "Reclaimed" in read(operator, f"go/{crashed.fanout_id}")
+
+    world = populate(tenant, "boom", width=2)
+    [cause] = operator.get(f"/admin/fanouts/{world.fanout}/").context["causes"]
+    assert (cause["summary"], cause["runs"]) == ("ConnectionError: boom", 2)
+    for address, expected in {
+        f"go/{world.fanout}": [world.nested],
+        f"go/{world.nested}": [world.fanout, world.parent],
+        f"fanouts/{world.fanout}/conflicts/": ["/verdict"],
+        f"fanouts/{world.fanout}/graph/": [world.nested, "boom: tool"],
+        f"go/{world.failed}": [
+            "raise ConnectionError(cause)",
+            Worker.live.latest("started_at").name,
+        ],
+        f"go/{world.run}": ["1,234", "$0.25"],
+        f"go/{world.execution}": ["analysts", "Changes that will be made", "Silent analysts"],
+        "": ["No live worker has test.echo", world.approval, "--width 101"],
+    }.items():
+        page = read(operator, address)
+        assert [each for each in expected if each not in page] == [], address
