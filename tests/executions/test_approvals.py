@@ -240,3 +240,22 @@ def test_a_decision_before_the_run_has_parked_is_not_lost(client, attempt):
     awaited = ids.parse_uuid("apr", approval_id)
     SQL.run("park", keys=[attempt.run], attempts=[1], fanouts=[awaited], outputs=[None])
     assert Run.objects.get().status == "pending"
+
+
+def test_a_cancel_and_a_decision_at_once_leave_nothing_open(client, worker, target):
+    def approve(approval_id):
+        try:
+            return client.approve(approval_id).status
+        except FanoutError as refusal:
+            return refusal.code
+
+    with ThreadPoolExecutor(4) as pool:
+        for line in range(10):
+            key = client.dispatch([append(target, line)] * 3, max_parallel=2).fanout_id
+            asked = [each.approval_id for each in pending(client)]
+            cancelled = pool.submit(client.cancel, key)
+            answers = list(pool.map(approve, asked[1:]))
+            assert cancelled.result().finished
+            assert set(answers) <= {"approved", "approval_withdrawn"}
+            assert pending(client) == []
+            assert target.read_text().split().count(str(line)) <= answers.count("approved")
