@@ -14,10 +14,10 @@ from fanout_apps.agents.options import model_name
 from fanout_apps.agents.schemas import check_schema, check_value, with_field
 from fanout_apps.agents.tasks import AgentTask
 from fanout_apps.agents.tools import as_text
-from fanout_apps.engine.delegation import POINTER
 from fanout_apps.fanouts.lookups import find_fanout
 from fanout_platform import Context, FanoutError
 from fanout_platform.contracts.memory import LONGEST_QUERY
+from fanout_platform.outcomes import POINTER
 from fanout_platform.summaries import clip
 
 logger = logging.getLogger(__name__)
