@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bench install demo up test lint format lock chromium screenshot
+.PHONY: bench install demo up test lint format lock chromium screenshot reference
 
 install: $(INSTALLED)
 
@@ -49,6 +49,9 @@ lint: install
 format: install
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format --quiet
+
+reference: install
+	$(BIN)/python -m fanout_apps.api.reference > docs/reference.md
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

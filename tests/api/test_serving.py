@@ -1,6 +1,7 @@
 """Long polls, streams and outages, on a real web process."""
 
 import json
+import resource
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +10,11 @@ from http.client import HTTPResponse
 
 import httpx2
 import pytest
+from django.db.models import Value
+from django.db.models.functions import Concat, Repeat
 
 from fanout_apps.api.serving import serve
-from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.models import Fanout, Run
 from fanout_platform import Client, FanoutError
 from fanout_platform.payloads import MB
 from tests.api.calls import begin_request, problem, tasks
@@ -39,8 +42,6 @@ def backends(database, condition="true"):
 
 
 def test_a_thousand_long_polls_exhaust_nothing(server, api_key, remote, catalog, database):
-    import resource
-
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     fanout_id = remote.dispatch(tasks(1)).fanout_id
@@ -99,10 +100,15 @@ def test_the_server_sweeps(remote, catalog):
 
 
 def test_a_stream_takes_constant_memory_and_a_cut_is_an_error(processes, api_key, client, catalog):
-    fanout_id = client.dispatch(tasks(*["x" * (MB // 2)] * 100)).fanout_id
+    fanout_id = client.dispatch(tasks(*range(100))).fanout_id
+    Run.all_tenants.update(input=Concat(Value('"'), Repeat(Value("x"), 2 * MB), Value('"')))
     server = processes.server()
     remote = Client(server.url, api_key)
     remote.status(fanout_id)
+    before = server.memory_info().rss
+    during = [server.memory_info().rss for _ in remote.results(fanout_id)]
+    assert len(during) == 100
+    assert max(during) - before < 100 * MB
     records = remote.results(fanout_id)
     assert next(records).index == 0
     server.kill()

@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from sse_starlette.sse import AppStatus
 
 from fanout_apps.api.credentials import traced
 from fanout_apps.api.exchange import Exchange
@@ -19,6 +20,9 @@ from fanout_apps.fanouts.later import Watch
 from fanout_apps.tenants.callers import Caller
 from fanout_platform import payloads
 from fanout_platform.contracts.base import Operation, Request
+
+# Or it would cut a waiting tool's stream at shutdown, just before `long_polls` gives the answer.
+AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
 
 
 class Endpoint:

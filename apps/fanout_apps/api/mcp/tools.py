@@ -10,8 +10,6 @@ from fanout_platform.contracts.schemas import not_null
 from fanout_platform.errors import FanoutError
 from fanout_platform.payloads import KB
 
-TOOLS = {each.name.replace(".", "_"): each for each in OPERATIONS if each.on_mcp}
-
 LONGEST_WAIT_SECONDS = 50  # hosts give up on a call after about a minute, and repeat it
 DEFAULTS = {"maxBytes": 24 * KB, "includeInput": False}
 
@@ -20,6 +18,13 @@ DEFAULTS = {"maxBytes": 24 * KB, "includeInput": False}
 RARELY_NEEDED = {"title", "additionalProperties", "pattern", "minLength", "maxLength", "minItems"}
 RARELY_NEEDED |= {"maxItems", "minimum", "exclusiveMinimum"}
 LARGEST_SHOWN_MAXIMUM = 100
+
+
+def tool_name(operation: Operation[Any]) -> str:
+    return operation.name.replace(".", "_")
+
+
+TOOLS = {tool_name(each): each for each in OPERATIONS if each.on_mcp}
 
 
 def request_from(operation: Operation[Any], arguments: dict[str, Any]) -> Request:
@@ -50,12 +55,11 @@ def _defaults(request: type[Request]) -> dict[str, Any]:
 def definition(name: str) -> dict[str, Any]:
     """It has no output schema, which would oblige every result to be sent twice."""
     operation = TOOLS[name]
-    hints = {"readOnlyHint": operation.read_only}
     return {
         "name": name,
         "description": operation.description,
         "inputSchema": _input_schema(operation.request),
-        "annotations": hints,
+        "annotations": {"readOnlyHint": operation.read_only},
     }
 
 

@@ -1,0 +1,55 @@
+"""Generated requests, good and bad, never get a 5xx or a reply outside the OpenAPI schema."""
+
+from operator import attrgetter
+
+import pytest
+import schemathesis
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from schemathesis import GenerationMode
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi import checks
+
+from fanout_apps.api.openapi import document
+from fanout_platform.contracts import OPERATIONS
+from tests.api.calls import bearer, tasks
+from tests.api.test_isolation import make_work
+
+CHECKS = [
+    not_a_server_error,
+    checks.status_code_conformance,
+    checks.content_type_conformance,
+    checks.response_schema_conformance,
+]
+
+
+@pytest.fixture(scope="module")
+def schema():
+    return schemathesis.openapi.from_dict(document())
+
+
+def test_the_document_is_valid(schema):
+    schema.validate()
+
+
+@pytest.mark.parametrize("operation", OPERATIONS, ids=attrgetter("name"))
+def test_replies_keep_to_the_schema(schema, server, client, catalog, operation):
+    real = make_work(client)
+    client.cancel(real["fanout_id"])  # so that no request waits, and replies are whole
+    headers = bearer("acme/prod", operation.role)
+    route = schema[operation.path][operation.verb]
+    cases = st.one_of([route.as_strategy(generation_mode=mode) for mode in GenerationMode])
+
+    @settings(max_examples=30, phases=[Phase.generate])
+    @given(cases, st.booleans())
+    def check(case, with_real_ids):
+        if with_real_ids:
+            case.path_parameters |= {n: real[n] for n in operation.path_fields if n in real}
+        if with_real_ids and isinstance(case.body, dict) and case.body.get("tasks"):
+            case.body["tasks"] = tasks(case.body["tasks"])
+        for fields in (case.query, case.body):
+            if isinstance(fields, dict) and isinstance(fields.get("waitSeconds"), int | float):
+                fields["waitSeconds"] = min(fields["waitSeconds"], 0.01)
+        case.call_and_validate(base_url=server.url, headers=headers, checks=CHECKS)
+
+    check()
