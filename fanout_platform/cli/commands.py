@@ -13,6 +13,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "demo": "demo.demo",
         "up": "up.up",
         "down": "up.down",
+        "mcp": "mcp.mcp",
     },
     WORK: {
         "map": "mapping.map_file",

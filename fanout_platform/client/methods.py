@@ -19,7 +19,7 @@ from fanout_platform.contracts import (
     memory,
     runs,
 )
-from fanout_platform.contracts.base import MAX_WAIT_SECONDS, Operation, R, Request
+from fanout_platform.contracts.base import Operation, R, Request
 from fanout_platform.contracts.metrics import METRICS
 from fanout_platform.paging import Flow, every_page
 
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from fanout_platform.client.clients import AsyncClient, Client
 
 C = TypeVar("C")
+
+POLL_SECONDS = 50  # many proxies cut a request that has been silent for a minute
 
 
 def request_for(
@@ -118,7 +120,7 @@ def _waiting(
 ) -> Flow[R]:
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     while True:
-        seconds = max(0, min(deadline - time.monotonic(), MAX_WAIT_SECONDS))
+        seconds = max(0, min(deadline - time.monotonic(), POLL_SECONDS))
         request = request_for(operation, (public_id,), options | {"wait_seconds": seconds})
         reply: Any = yield from every_page(operation, request)
         if ready(reply):

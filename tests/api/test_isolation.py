@@ -1,4 +1,4 @@
-"""Tenants and roles, for every operation. One with a new kind of id fails until it is added here."""
+"""Tenants and roles, for every operation. A new kind of id fails until `work` makes one."""
 
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
@@ -6,37 +6,13 @@ from operator import attrgetter
 import pytest
 
 from fanout_apps.tenants.accounts import create_tenant
-from fanout_platform.client.wire import encode
+from fanout_platform import Client
 from fanout_platform.contracts import OPERATIONS
 from fanout_platform.contracts.base import Role
 from tests.api.calls import bearer, problem, tasks
+from tests.api.work import id_fields, make_work, send
 
 every_operation = pytest.mark.parametrize("operation", OPERATIONS, ids=attrgetter("name"))
-
-CALLERS_OWN_REFERENCES = {"parent_message_id", "origin_id"}
-# Values for the required fields that are not ids.
-PLAIN = {"tasks": []}
-
-
-def id_fields(operation):
-    fields = operation.request.model_fields.keys() - CALLERS_OWN_REFERENCES
-    return sorted(name for name in fields if name.endswith(("_id", "_ids")))
-
-
-def make_work(client):
-    """One id of each kind, by the name of the field that takes it."""
-    fanout_id = client.dispatch(tasks(1, 2)).fanout_id
-    run_id = next(client.results(fanout_id)).run_id
-    return {"fanout_id": fanout_id, "run_id": run_id, "run_ids": [run_id]}
-
-
-def send(http, headers, operation, given):
-    required = [
-        name for name, field in operation.request.model_fields.items() if field.is_required()
-    ]
-    fields = {name: (PLAIN | given)[name] for name in [*required, *id_fields(operation)]}
-    path, body = encode(operation, operation.request.parse(fields))
-    return http.request(operation.verb, path, content=body, headers=headers)
 
 
 @pytest.fixture
@@ -46,33 +22,33 @@ def ours(client, catalog):
 
 @pytest.fixture
 def other(catalog):
-    from fanout_platform import Client
-
     return Client.local(create_tenant("acme/other").name)
 
 
 @every_operation
 def test_another_tenants_id_is_one_that_never_existed(http, ours, other, operation):
     theirs = make_work(other)
-    before = other.list()
+    before = other.list(), other.executions.list(), other.approvals.list()
     key = bearer("acme/prod", operation.role)
-    for name in id_fields(operation):
-        foreign = "".join(theirs[name])
-        unknown = foreign[:4] + "0" * (len(foreign) - 4)
-        stolen = send(http, key, operation, ours | {name: theirs[name]})
-        as_given = [unknown] if name.endswith("s") else unknown
-        missing = send(http, key, operation, ours | {name: as_given})
+    places = [(name, "".join(theirs[name])) for name in id_fields(operation)]
+    if "cursor" in operation.request.model_fields:
+        places += [("cursor", "".join(each)) for each in theirs.values()]
+    for name, foreign in places:
+        unknown = foreign[:4] + "0" * 32
+        stolen, missing = (
+            send(http, key, operation, ours, **{name: [each] if name.endswith("_ids") else each})
+            for each in (foreign, unknown)
+        )
         assert stolen.status_code == missing.status_code
         assert stolen.text.replace(foreign, unknown) == missing.text
     own = send(http, key, operation, ours)
     assert own.status_code not in (400, 404, 500), own.text
     assert not any("".join(each) in own.text for each in theirs.values())
-    assert other.list() == before
+    assert (other.list(), other.executions.list(), other.approvals.list()) == before
 
 
-def test_another_tenants_cursor_and_idempotency_key_lead_nowhere(http, other):
+def test_idempotency_keys_are_each_tenants_own(http, other):
     theirs = other.dispatch(tasks(1), idempotency_key="k").fanout_id
-    problem(http.get("/v1/fanouts", params={"cursor": theirs}), 404, "not_found")
     ours = http.post("/v1/fanouts", json={"tasks": tasks(1), "idempotencyKey": "k"})
     assert ours.json()["fanoutId"] != theirs
 

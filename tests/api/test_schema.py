@@ -13,7 +13,7 @@ from schemathesis.specs.openapi import checks
 from fanout_apps.api.openapi import document
 from fanout_platform.contracts import OPERATIONS
 from tests.api.calls import bearer, tasks
-from tests.api.test_isolation import make_work
+from tests.api.work import make_work
 
 CHECKS = [
     not_a_server_error,
@@ -36,6 +36,7 @@ def test_the_document_is_valid(schema):
 def test_replies_keep_to_the_schema(schema, server, client, catalog, operation):
     real = make_work(client)
     client.cancel(real["fanout_id"])  # so that no request waits, and replies are whole
+    client.executions.cancel(real["execution_id"])
     headers = bearer("acme/prod", operation.role)
     route = schema[operation.path][operation.verb]
     cases = st.one_of([route.as_strategy(generation_mode=mode) for mode in GenerationMode])

@@ -1,0 +1,48 @@
+"""Work with an id of every kind, and a valid request for any operation."""
+
+from uuid import uuid4
+
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.models import Approval, Run
+from fanout_platform.client.wire import encode
+from tests.api.calls import tasks
+
+CALLERS_OWN_REFERENCES = {"parent_message_id", "origin_id"}
+# What an operation cannot do without, other than ids.
+NEEDED = {"tasks": [], "stages": [{"tasks": []}], "decision": "approve"}
+
+
+def id_fields(operation):
+    fields = operation.request.model_fields.keys() - CALLERS_OWN_REFERENCES
+    return sorted(name for name in fields if name.endswith(("_id", "_ids")) or name == "within")
+
+
+def make_work(client):
+    """One id of each kind, by the name of the field that takes it."""
+    fanout_id = client.dispatch(tasks(1, 2)).fanout_id
+    run_id = next(client.results(fanout_id)).run_id
+    run = Run.all_tenants.get(id=ids.parse_run_id(run_id)[0])
+    approval = Approval.all_tenants.create(
+        uuid=uuid4(),
+        tenant_id=run.tenant_id,
+        run=run,
+        root_id=run.fanout_id,
+        before_start=False,
+        proposal="{}",
+    )
+    return {
+        "fanout_id": fanout_id,
+        "within": fanout_id,
+        "run_id": run_id,
+        "run_ids": [run_id],
+        "approval_id": approval.public_id,
+        "execution_id": client.executions.start(stages=[{"tasks": tasks(1)}]).execution_id,
+    }
+
+
+def send(http, headers, operation, given, **more):
+    known = operation.request.model_fields
+    fields = {name: value for name, value in NEEDED.items() if name in known}
+    fields |= {name: given[name] for name in id_fields(operation)} | more
+    path, body = encode(operation, operation.request.parse(fields))
+    return http.request(operation.verb, path, content=body, headers=headers)
