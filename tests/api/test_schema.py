@@ -12,8 +12,12 @@ from schemathesis.specs.openapi import checks
 
 from fanout_apps.api.openapi import document
 from fanout_platform.contracts import OPERATIONS
+from fanout_platform.contracts.graph import GRAPH
+from fanout_platform.local.neo4j import EmbeddedNeo4j
 from tests.api.calls import bearer, tasks
 from tests.api.work import make_work
+
+pytestmark = pytest.mark.timeout(600)  # the first use of the graph downloads Neo4j
 
 CHECKS = [
     not_a_server_error,
@@ -32,8 +36,18 @@ def test_the_document_is_valid(schema):
     schema.validate()
 
 
+@pytest.fixture
+def server_with_graph(processes, tmp_path):
+    neo4j = EmbeddedNeo4j(tmp_path / "home")
+    neo4j.start()
+    yield processes.server(FANOUT_NEO4J_URL=neo4j.url)
+    neo4j.stop(immediate=True)
+
+
 @pytest.mark.parametrize("operation", OPERATIONS, ids=attrgetter("name"))
-def test_replies_keep_to_the_schema(schema, server, client, catalog, operation):
+def test_replies_keep_to_the_schema(schema, server, client, catalog, operation, request):
+    if operation is GRAPH:
+        server = request.getfixturevalue("server_with_graph")
     real = make_work(client)
     client.cancel(real["fanout_id"])  # so that no request waits, and replies are whole
     client.executions.cancel(real["execution_id"])
@@ -48,6 +62,11 @@ def test_replies_keep_to_the_schema(schema, server, client, catalog, operation):
             case.path_parameters |= {n: real[n] for n in operation.path_fields if n in real}
         if with_real_ids and isinstance(case.body, dict) and case.body.get("tasks"):
             case.body["tasks"] = tasks(case.body["tasks"])
+        if with_real_ids and operation is GRAPH:
+            case.path_parameters, case.body = (
+                {"template": "touched"},
+                {"fanoutId": real["fanout_id"]},
+            )
         for fields in (case.query, case.body):
             if isinstance(fields, dict) and isinstance(fields.get("waitSeconds"), int | float):
                 fields["waitSeconds"] = min(fields["waitSeconds"], 0.01)

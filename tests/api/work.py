@@ -2,14 +2,28 @@
 
 from uuid import uuid4
 
+from fanout_apps.executions import stages
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.catalog import publish
 from fanout_apps.fanouts.models import Approval, Run
+from fanout_apps.tenants.scope import tenant_scope
+from fanout_platform.capabilities import declared
 from fanout_platform.client.wire import encode
+from fanout_platform.contracts.graph import GRAPH
 from tests.api.calls import tasks
 
 CALLERS_OWN_REFERENCES = {"parent_message_id", "origin_id"}
 # What an operation cannot do without, other than ids.
-NEEDED = {"tasks": [], "stages": [{"tasks": []}], "decision": "approve"}
+NEEDED = {
+    "tasks": [],
+    "stages": [{"tasks": []}],
+    "decision": "approve",
+    "query": "what",
+    "origin_type": "external",
+    "origin_id": "1",
+    "summary": "done",
+}
+GRAPH_TEMPLATES = {"fanout_id": "touched", "run_id": "lineage"}
 
 
 def id_fields(operation):
@@ -19,17 +33,14 @@ def id_fields(operation):
 
 def make_work(client):
     """One id of each kind, by the name of the field that takes it."""
+    publish([each for each in declared if each.name == stages.STAGES_DRIVER])
     fanout_id = client.dispatch(tasks(1, 2)).fanout_id
     run_id = next(client.results(fanout_id)).run_id
     run = Run.all_tenants.get(id=ids.parse_run_id(run_id)[0])
-    approval = Approval.all_tenants.create(
-        uuid=uuid4(),
-        tenant_id=run.tenant_id,
-        run=run,
-        root_id=run.fanout_id,
-        before_start=False,
-        proposal="{}",
-    )
+    with tenant_scope(run.tenant_id):
+        approval = Approval.objects.create(
+            uuid=uuid4(), run=run, root_id=run.fanout_id, before_start=False, proposal="{}"
+        )
     return {
         "fanout_id": fanout_id,
         "within": fanout_id,
@@ -44,5 +55,8 @@ def send(http, headers, operation, given, **more):
     known = operation.request.model_fields
     fields = {name: value for name, value in NEEDED.items() if name in known}
     fields |= {name: given[name] for name in id_fields(operation)} | more
+    if operation is GRAPH:  # each of its templates takes one id
+        subject = next(name for name in [*more, "fanout_id"] if name in GRAPH_TEMPLATES)
+        fields = {"template": GRAPH_TEMPLATES[subject], subject: fields[subject]} | more
     path, body = encode(operation, operation.request.parse(fields))
     return http.request(operation.verb, path, content=body, headers=headers)
