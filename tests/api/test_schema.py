@@ -70,6 +70,6 @@ def test_replies_keep_to_the_schema(schema, server, client, catalog, operation, 
         for fields in (case.query, case.body):
             if isinstance(fields, dict) and isinstance(fields.get("waitSeconds"), int | float):
                 fields["waitSeconds"] = min(fields["waitSeconds"], 0.01)
-        case.call_and_validate(base_url=server.url, headers=headers, checks=CHECKS)
+        case.call_and_validate(base_url=server.url, headers=headers, checks=CHECKS, timeout=120)
 
     check()

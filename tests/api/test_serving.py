@@ -36,7 +36,8 @@ def reply_on(connection):
 def backends(database, condition="true"):
     with database.cursor() as cursor:
         cursor.execute(
-            f"SELECT count(*) FROM pg_stat_activity WHERE application_name = 'fanout' AND {condition}"
+            "SELECT count(*) FROM pg_stat_activity "
+            f"WHERE application_name = 'fanout' AND {condition}"
         )
         return cursor.fetchone()[0]
 
