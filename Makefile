@@ -11,7 +11,7 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv==0.14.0
 
 $(INSTALLED): $(BIN)/uv requirements.lock pyproject.toml
-	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements.lock -e .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.lock -e .
 	touch $@
 
 demo: install
