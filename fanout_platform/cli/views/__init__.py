@@ -21,6 +21,7 @@ VIEWS: dict[str, Callable[[Wire], Lines]] = {
     "Explanation": insight.explanation,
     "FanoutList": fanouts.fanouts,
     "Metrics": metrics.figures,
+    "Recalled": lambda reply: describe(reply["hits"] or "Nothing is close enough."),
     "Result": fanouts.result,
     "Status": fanouts.status,
     "Tree": insight.tree,
