@@ -52,8 +52,8 @@ def fields_from(operation: Operation[Any], given: dict[str, Any]) -> dict[str, A
 def _body(operation: Operation[Any], body: Any) -> dict[str, Any]:
     if not isinstance(body, dict):
         raise FanoutError("invalid_request", "--body must be a JSON object.")
-    names: dict[Any, str] = {f.alias: name for name, f in operation.request.model_fields.items()}
-    return {names.get(key, key): value for key, value in body.items()}
+    names = {f.alias: name for name, f in operation.request.model_fields.items()}
+    return {names.get(key) or key: value for key, value in body.items()}
 
 
 def _parameter(name: str, field: FieldInfo, *, positional: bool) -> inspect.Parameter:
