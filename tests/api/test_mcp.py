@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
 import sys
 
 import mcp
@@ -13,6 +14,7 @@ from fanout_apps.fanouts.models import Fanout
 from fanout_apps.tenants.accounts import create_key, create_tenant
 from fanout_platform.payloads import KB
 from tests.api.calls import mcp_over_http, mcp_over_stdio, tasks, text_of, use
+from tests.support.processes import FANOUT
 
 DISPATCH, AGGREGATE = "agent_subagent_dispatch", "agent_subagent_aggregate"
 RESULT = "agent_subagent_result_get"
@@ -192,3 +194,14 @@ def test_each_process_loads_only_what_it_uses(processes, module, absent):
     code = f"import sys, {module}; assert {absent!r} not in sys.modules"
     program = processes.start(sys.executable, "-c", code)
     assert program.wait(60) == 0, program.log.read_text()
+
+
+def test_ctrl_c_ends_the_command_while_it_waits_for_input():
+    environment = os.environ | {"FANOUT_URL": "http://127.0.0.1:1", "FANOUT_API_KEY": "unused"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([FANOUT, "mcp"], env=environment, **pipes) as command:
+        command.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        command.stdin.flush()
+        assert json.loads(command.stdout.readline())["id"] == 1
+        command.send_signal(signal.SIGINT)
+        assert command.wait(10) == -signal.SIGINT

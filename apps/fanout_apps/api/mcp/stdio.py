@@ -1,6 +1,7 @@
 """MCP on standard input and output, through a client of either kind."""
 
 import asyncio
+import signal
 
 from mcp.server.stdio import stdio_server
 
@@ -13,6 +14,8 @@ RETRY_SECONDS = 5  # with the longest wait, still within a host's patience
 def serve_stdio(client: AsyncClient) -> None:
     """Serve until the host closes standard input."""
     client.retry_seconds = RETRY_SECONDS
+    # Python would wait for the thread that reads the input, and there is nothing to save.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     asyncio.run(_serve(client))
 
 
