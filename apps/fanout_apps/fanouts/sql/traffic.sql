@@ -1,6 +1,6 @@
 -- name: record_reads
 -- A read of a final aggregate carries the size of all outputs, so that metrics never visit runs.
--- That sum is taken once for each ending.
+-- For a wide fan-out, that sum is taken once for each ending.
 WITH given AS (
     SELECT r.*, coalesce(r.run >> 20, (SELECT id FROM fanout_fanout WHERE uuid = r.uuid)) AS fanout
     FROM unnest(
@@ -10,7 +10,8 @@ WITH given AS (
 ), fanouts AS MATERIALIZED (
     SELECT f.id, f.tenant_id, f.total, CASE WHEN g.final THEN coalesce((
         SELECT (data->>'outputBytes')::bigint FROM fanout_event
-        WHERE fanout_id = f.id AND at > f.ended_at AND data ? 'outputBytes' LIMIT 1
+        WHERE f.total > 100 AND fanout_id = f.id AND at > f.ended_at AND data ? 'outputBytes'
+        LIMIT 1
     ), (
         SELECT sum(output_bytes) FROM fanout_run WHERE id >= f.id << 20 AND id < (f.id + 1) << 20
     ), 0) END AS output_bytes

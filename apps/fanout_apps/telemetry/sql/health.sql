@@ -47,10 +47,11 @@ SELECT (SELECT count(*) FROM checked) AS checked,
     (SELECT coalesce(sum(attempts - 1), 0) FROM restarted) - (SELECT count(*) FROM explained) AS starts
 
 -- name: open_since
--- When the fan-out `f` was dispatched, or its tree was last retried or resumed.
+-- When the fan-out `f` was dispatched, or its tree was last retried or resumed. Such actions
+-- are few and a tree's events may be many, so `+ 0` keeps it to the index on kinds.
 greatest(f.created_at, (
     SELECT max(at) FROM fanout_event
-    WHERE fanout_id IN (f.id, f.root_id)
+    WHERE tenant_id = f.tenant_id AND at > f.created_at AND fanout_id + 0 IN (f.id, f.root_id)
       AND kind IN ('agent.subagent.retried', 'agent.subagent.resumed')
 ))
 
