@@ -7,13 +7,13 @@ from django.db.models import F
 from django.db.models.functions import Now
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.support.by_hand import HandWorker, tasks
 
 from fanout_apps.fanouts.models import Event, Fanout, Run, Spend
 from fanout_apps.fanouts.setbacks import Kind
 from fanout_apps.telemetry.series import series
 from fanout_apps.telemetry.windows import Window
 from fanout_platform import admin
+from tests.support.by_hand import HandWorker, tasks
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from django.conf import settings
 from fanout_apps.engine.claiming import Claimer
 from fanout_apps.engine.pulse import Pulse, Stage
 from fanout_apps.engine.settling import Settler
+from fanout_apps.fanouts import reads
 from fanout_apps.fanouts.catalog import publish
 from fanout_apps.fanouts.models import Worker
 from fanout_platform import tracing
@@ -54,6 +55,7 @@ def work(
             with suppress(SystemExit, KeyboardInterrupt):  # from a task that a capability started
                 loop.run_until_complete(serving)
         serving.result()
+        reads.backlog.flush()
         pulse.stage = Stage.DONE
     except BaseException as error:
         if not isinstance(error, FanoutError):

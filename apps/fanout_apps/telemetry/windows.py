@@ -2,6 +2,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
+from django.db import transaction
+
 from fanout_apps.telemetry.statements import SQL
 
 BYTES_PER_TOKEN = 4
@@ -15,7 +17,9 @@ class Window:
         self.since: datetime = SQL.run("window_start", seconds=seconds)[0].since
 
     def rows(self, statement: str, **parameters: Any) -> list[Any]:
-        return SQL.run(statement, tenants=self.tenant_ids, since=self.since, **parameters)
+        with transaction.atomic(savepoint=False):
+            SQL.run("plan_afresh")
+            return SQL.run(statement, tenants=self.tenant_ids, since=self.since, **parameters)
 
     def row(self, statement: str, **parameters: Any) -> Any:
         return self.rows(statement, **parameters)[0]

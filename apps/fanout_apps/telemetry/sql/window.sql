@@ -1,5 +1,10 @@
 -- Each statement covers `tenants`. Those with `since` reach their rows through an index on time.
 
+-- name: plan_afresh
+-- A plan that was kept from a small tenant or window would be ruinous for a large one.
+SELECT set_config('plan_cache_mode', 'force_custom_plan', true) AS plans,
+    set_config('jit', 'off', true) AS jit, set_config('work_mem', '32MB', true) AS memory
+
 -- name: recent
 tenant_id = ANY(%(tenants)s::bigint[]) AND at >= %(since)s
 
