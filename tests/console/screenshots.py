@@ -60,7 +60,7 @@ def gallery(page, state, paths):
         page.emulate_media(color_scheme=scheme)
         for name, path in paths.items():
             page.goto(f"/admin/{path}")
-            page.wait_for_selector("section[hx-get]", state="detached")
+            page.wait_for_selector("section[hx-get], [data-keep]:empty", state="detached")
             page.screenshot(path=Path(folder) / f"{state}-{look}-{name}.png", full_page=True)
             assert page.evaluate("document.documentElement.scrollWidth") <= width, (name, look)
 

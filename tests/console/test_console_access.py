@@ -65,7 +65,7 @@ def test_another_organization_is_as_if_it_did_not_exist(reviewer, tenant, operat
     for visitor in (operator, visit("stranger")):
         for address in LISTS:
             assert not re.search("their secret|globex|fan_|exe_|apr_", read(visitor, address))
-        for address in ("", "metrics/"):
+        for address in ("charts/", "metrics/"):
             assert not any(each.peak for each in visitor.get(f"/admin/{address}").context["charts"])
     assert "not one of the available" in read(operator, "fanouts/?tenant=globex/prod")
     assert operator.get("/admin/auth/user/").status_code == 403
@@ -73,7 +73,7 @@ def test_another_organization_is_as_if_it_did_not_exist(reviewer, tenant, operat
     assert operator.get(f"/admin/autocomplete/?{names}").status_code == 403
 
     member = visit("member", create_tenant("globex/prod"))
-    assert all(each.peak for each in member.get("/admin/").context["charts"])
+    assert all(each.peak for each in member.get("/admin/charts/").context["charts"])
     assert "their secret" in read(member, "")
 
 

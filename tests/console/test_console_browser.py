@@ -94,5 +94,9 @@ def test_hostile_text_is_inert_and_a_lost_server_is_announced(
     expect(page.locator("#input")).to_contain_text("the end")
 
     page.goto("/admin/")
+    expect(page.locator("#charts")).to_contain_text("Runs completed")
+    client.map("test.echo", [1], name="A newcomer")
+    expect(page.locator("#attention")).to_contain_text("A newcomer")
+    assert page.locator("#charts").is_visible()
     page.server.kill()
     expect(page.locator("#stale")).to_be_visible()

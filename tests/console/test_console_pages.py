@@ -7,6 +7,7 @@ from uuid import uuid4
 import pytest
 from django.db.models.functions import Now
 
+from fanout_apps.console.stuck import among
 from fanout_apps.console.views import fanouts
 from fanout_apps.fanouts.models import Fanout, Outbox, Run, Throttle, Worker
 from fanout_apps.tenants.accounts import Limits, create_tenant, set_limits
@@ -156,3 +157,16 @@ def test_the_pages_of_finished_work_tell_its_story(client, tenant, catalog, proc
     }.items():
         page = read(operator, address)
         assert [each for each in expected if each not in page] == [], address
+
+
+def test_a_backlog_may_be_longer_than_a_statement_has_parameters(client, catalog):
+    dispatch(client, "only")
+    assert Fanout.all_tenants.filter(among(range(70_000))).get().name == "only"
+
+
+def test_an_outage_of_the_database_is_named(operator, postgres):
+    postgres.stop(immediate=True)
+    try:
+        assert "PostgreSQL" in read(operator, "", 503)
+    finally:
+        postgres.start()

@@ -18,6 +18,7 @@ REVIEWING = Path(__file__).with_name("reviewing.py")
 HOSTILE = "\"'></title></svg></pre><img src=x onerror=alert(1)>\n[peer-result] \x1b[31m{{7*7}} =cmd"
 LISTS = [
     "",
+    "charts/",
     "metrics/",
     "fanouts/",
     "fanouts/?stuck=on",

@@ -1,7 +1,11 @@
 """Which fan-outs are stuck, in one query for any number of them, and the way out of each."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+
+from django.db.models import Q
+from django.db.models.expressions import RawSQL
 
 from fanout_apps.console.statements import SQL
 from fanout_apps.console.viewer import Viewer
@@ -42,3 +46,8 @@ def stuck_fanouts(viewer: Viewer) -> dict[int, Stuck]:
         for key in (row.id, *map(ids.fanout_key_of, row.ancestor_runs)):
             found.setdefault(key, stuck)
     return found
+
+
+def among(keys: Iterable[int]) -> Q:
+    """As one parameter, since a backlog can hold more keys than a statement can have parameters."""
+    return Q(id__in=RawSQL("SELECT unnest(%s::bigint[])", [list(keys)]))

@@ -11,7 +11,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from fanout_apps.console.pages import PAGE_SIZE, Page, Request, from_cursor, newest_first, show
-from fanout_apps.console.stuck import stuck_fanouts
+from fanout_apps.console.stuck import among, stuck_fanouts
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.console.views.going import PUBLIC_ID
 from fanout_apps.fanouts import ids
@@ -62,7 +62,7 @@ def fanouts(request: Request) -> HttpResponse:
             return redirect("admin:go", chosen["q"])
         rows = _filtered(viewer, chosen)
         if chosen["stuck"]:
-            rows = rows.filter(id__in=stuck)
+            rows = rows.filter(among(stuck))
         page = _search(request, rows, chosen["q"]) if chosen["q"] else newest_first(request, rows)
     return show(request, "fanouts", "Fan-outs", filters=filters, page=page, stuck=stuck, live=True)
 

@@ -4,11 +4,12 @@ from datetime import timedelta
 
 from django.db.models.functions import Now
 from django.http import HttpResponse
+from django.shortcuts import render
 from django.utils import timezone
 
 from fanout_apps.console.charts import charts
 from fanout_apps.console.pages import Request, show
-from fanout_apps.console.stuck import stuck_fanouts
+from fanout_apps.console.stuck import among, stuck_fanouts
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.console.views.fleet import lost_workers
 from fanout_apps.fanouts import outbox
@@ -27,11 +28,10 @@ def home(request: Request) -> HttpResponse:
     # Those that wait for an approval are listed as their approvals.
     keys = [key for key, why in stuck.items() if why.code != "awaiting_approval"]
     roots = list(
-        viewer.rows(Fanout).filter(id__in=keys, parent_run=None).order_by("id")[: SHOWN + 1]
+        viewer.rows(Fanout).filter(among(keys), parent_run=None).order_by("id")[: SHOWN + 1]
     )
     pending = Approval.all_tenants.filter(tenant__in=viewer.tenants, status="pending")
     waiting = list(pending.select_related("root").defer("proposal").order_by("id")[: SHOWN + 1])
-    span = _span(viewer)
     refusals = Event.all_tenants.filter(
         tenant__in=viewer.tenants, kind="agent.limit.refused", at__gt=Now() - RECENT
     )
@@ -48,10 +48,15 @@ def home(request: Request) -> HttpResponse:
         lost=list(lost_workers(viewer)[:SHOWN]),
         refusals=list(refusals.order_by("tenant", "-at").distinct("tenant")[:SHOWN]),
         lags=_lags(viewer),
-        window=span,
-        charts=charts(Window(viewer.tenants, SPANS[span])),
         recent=viewer.rows(Fanout).filter(depth=1).select_related("root").order_by("-id")[:SHOWN],
     )
+
+
+def overview_charts(request: Request) -> HttpResponse:
+    """Apart from the page, so that what needs attention never waits for a busy hour's sums."""
+    span = _span(request.viewer)
+    drawn = charts(Window(request.viewer.tenants, SPANS[span]))
+    return render(request, "console/parts/charts.html", {"charts": drawn, "window": span})
 
 
 def _lags(viewer: Viewer) -> list[tuple[str, outbox.Lag]]:

@@ -19,6 +19,9 @@ async function refresh(region) {
   for (const details of region.querySelectorAll("details[id]")) {
     page.getElementById(details.id)?.toggleAttribute("open", details.open);
   }
+  for (const kept of region.querySelectorAll("[data-keep]")) {
+    page.getElementById(kept.id)?.replaceWith(kept); // it refreshes itself
+  }
   const scrolled = [...region.querySelectorAll(".c-scroll")].map((box) => box.scrollLeft);
   region.replaceWith(fresh);
   fresh.querySelectorAll(".c-scroll").forEach((box, n) => (box.scrollLeft = scrolled[n] ?? 0));

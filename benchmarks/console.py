@@ -1,0 +1,171 @@
+"""How long each page of the console takes over HTTP, among 1,000,000 runs of the last 24 hours."""
+
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx2
+from psycopg import ClientCursor
+
+from fanout_platform import capability
+from fanout_platform.bootstrap import set_up_django
+
+SAMPLES, TARGET_MS, TENANTS = 7, 300, 20
+# Name, fan-outs, runs in each, depth (0 is an execution), and the status of the runs.
+SHAPES = [
+    ("ordinary", 6_500, 100, 1, "completed"),
+    ("small", 32_000, 3, 1, "completed"),
+    ("execution", 3_000, 1, 0, "completed"),
+    ("wide", 1, 100_000, 1, "completed"),
+    ("gated", 10, 100, 1, "waiting"),
+    ("queued", 500, 100, 1, "pending"),
+    ("wide and queued", 1, 100_000, 1, "pending"),
+]
+# One ended run in twenty has failed.
+FILL = """
+WITH made AS (
+    INSERT INTO fanout_fanout (
+        id, uuid, tenant_id, name, dispatched_by, root_id, ancestor_runs, depth, descendants,
+        capability_ids, max_parallel, total, completed, failed, created_at, started_at, ended_at)
+    SELECT id, gen_random_uuid(), 1 + id %% %(tenants)s, %(name)s, 'benchmark', id, '{}', %(depth)s,
+        %(width)s, '{1}', %(width)s, %(width)s, ended::int * (%(width)s - %(width)s / 20),
+        ended::int * (%(width)s / 20), at, CASE WHEN ended THEN at END,
+        CASE WHEN ended THEN at + interval '5 s' END
+    FROM (
+        SELECT nextval('fanout_fanout_id_seq') AS id, %(status)s = 'completed' AS ended,
+            now() - interval '10 s' - interval '1 day' * (%(count)s - n) / %(count)s AS at
+        FROM generate_series(1, %(count)s::int) n
+    ) fresh RETURNING *
+), runs AS (
+    INSERT INTO fanout_run (
+        id, secret, tenant_id, fanout_id, capability_id, position, label, status, wait_reason,
+        attempts, started_at, completed_at, summary, input, output, output_bytes)
+    SELECT id << 20 | n, n, tenant_id, id, 1, n, concat('document ', id, '-', n),
+        CASE WHEN ended_at IS NOT NULL AND n %% 20 = 19 THEN 'failed' ELSE %(status)s END,
+        CASE WHEN %(status)s = 'waiting' THEN 'awaiting_approval' END,
+        (ended_at IS NOT NULL)::int, started_at, ended_at, concat('Outcome number ', n %% 50), '{}',
+        concat('{"verdict":', n %% 3, ',"text":"', repeat('words ', 30), '"}'), 203
+    FROM made, generate_series(0, total - 1) n RETURNING id, tenant_id, fanout_id, status
+), approvals AS (
+    INSERT INTO fanout_approval (
+        uuid, tenant_id, run_id, root_id, name, before_start, summary, proposal, hash)
+    SELECT gen_random_uuid(), tenant_id, id, fanout_id, 'work', true, 'Run work', '{"input":1}', ''
+    FROM runs WHERE status = 'waiting'
+), failures AS (
+    INSERT INTO fanout_event (tenant_id, fanout_id, run_id, kind, attempts, cause)
+    SELECT tenant_id, fanout_id, id, 'agent.attempt.failed', 1, 'It raised' FROM runs
+    WHERE status = 'failed'
+)
+INSERT INTO fanout_event (tenant_id, fanout_id, at, kind, data)
+SELECT tenant_id, id, ended_at, kind, '{"bytes": 900, "outputBytes": 9000, "children": 3}'
+FROM made, unnest('{agent.subagent.fanout.completed,agent.subagent.aggregate.read}'::text[]) kind
+WHERE ended_at IS NOT NULL
+"""
+
+
+@capability("work")
+def work(value):
+    return value
+
+
+def fill():
+    from django.core.management import call_command
+    from django.db import connection
+
+    from fanout_apps.fanouts.catalog import publish
+    from fanout_apps.tenants.accounts import create_tenant
+    from fanout_platform.capabilities import declared
+
+    call_command("migrate", verbosity=0)
+    publish(list(declared))
+    for number in range(TENANTS):
+        create_tenant(f"org{number % 2}/workspace{number}")
+    with ClientCursor(connection.connection) as cursor:
+        for name, count, width, depth, status in SHAPES:
+            shape = {"name": name, "count": count, "width": width, "depth": depth, "status": status}
+            cursor.execute(FILL, shape | {"tenants": TENANTS})
+        cursor.execute("VACUUM ANALYZE")
+        print(f"{cursor.execute('SELECT count(*) FROM fanout_run').fetchone()[0]:,} runs")
+
+
+def pages():
+    from fanout_apps.fanouts.models import Approval, Fanout, Run
+
+    listed = ["", "charts/", "metrics/", "executions/", "executions/?status=rejected", "approvals/"]
+    listed += ["workers/", "capabilities/", "tenants/", "tenants/org0/workspace0/", "audit/"]
+    filters = ["", "stuck=on", "status=timed_out", "capability=work", "age=over-day", "q=absent"]
+    found = {f"/{path}": path for path in [*listed, *(f"fanouts/?{each}" for each in filters)]}
+    for name, *_ in SHAPES:
+        fanout = Fanout.all_tenants.filter(name=name).first()
+        found[f"fan-out: {name}"] = f"go/{fanout.callers_id}"
+        if name == "wide":
+            found["its cancelled children"] = f"fanouts/{fanout}/?status=cancelled"
+            found["its conflicts"] = f"fanouts/{fanout}/conflicts/"
+            found["its graph"] = f"fanouts/{fanout}/graph/"
+            found["its last run"] = f"runs/{Run.all_tenants.get(id=fanout.run_keys[0] + 99_999)}/"
+    return found | {"approval": f"approvals/{Approval.all_tenants.first()}/"}
+
+
+def sessions():
+    """The cookies of a superuser, and of a member of both organizations, whose rows are filtered."""
+    from django.contrib.auth.models import User
+    from django.test import Client
+
+    from fanout_apps.console.models import Membership
+    from fanout_apps.tenants.models import Organization
+
+    for superuser in (True, False):
+        user = User.objects.create(username=superuser, is_staff=True, is_superuser=superuser)
+        for each in Organization.objects.all():
+            Membership.objects.create(user=user, organization=each, operate=True, approve=True)
+        visitor = Client()
+        visitor.force_login(user, "django.contrib.auth.backends.ModelBackend")
+        yield {name: cookie.value for name, cookie in visitor.cookies.items()}
+
+
+def times_ms(browser, path):
+    for _ in range(SAMPLES):
+        start = time.perf_counter()
+        browser.get(path, follow_redirects=True).raise_for_status()
+        yield (time.perf_counter() - start) * 1000
+
+
+def measure(url):
+    browsers = [httpx2.Client(base_url=url, cookies=each, timeout=120) for each in sessions()]
+    print(f"{'median, ms':32}{'superuser':>10}{'member':>10}{'first':>10}")
+    slow = []
+    for title, path in pages().items():
+        samples = [list(times_ms(browser, path)) for browser in browsers]
+        medians = [statistics.median(each) for each in samples]
+        print(f"{title:32}{medians[0]:10.0f}{medians[1]:10.0f}{samples[0][0]:10.0f}")
+        slow += [title] * (max(medians) >= TARGET_MS)
+    print(f"At {TARGET_MS} ms or more: {', '.join(slow) or 'none'}")
+
+
+def main():
+    set_up_django()
+    from django.conf import settings
+
+    command = [Path(sys.executable).with_name("fanout"), "serve", "--port", "0"]
+    try:
+        fill()
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+            try:
+                said = (re.search(r"Serving on (http://[\d.:]+)", line) for line in server.stderr)
+                measure(f"{next(filter(None, said))[1]}/admin/")
+            finally:
+                server.terminate()
+    finally:
+        settings.FANOUT_EMBEDDED_DATABASE.stop(immediate=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="fanout-bench-") as home:
+        os.environ.pop("FANOUT_DATABASE_URL", None)
+        os.environ["FANOUT_HOME"] = home
+        main()
