@@ -12,7 +12,8 @@ from fanout_apps.console.views import fanouts
 from fanout_apps.fanouts.models import Fanout, Outbox, Run, Throttle, Worker
 from fanout_apps.tenants.accounts import Limits, create_tenant, set_limits
 from fanout_platform import Client
-from tests.console.world import REVIEWING, populate, read, review
+from tests.console.world import HOSTILE, REVIEWING, populate, read, review
+from tests.recall.conftest import drain, endpoint  # noqa: F401
 
 HOUR = timedelta(hours=1)
 
@@ -170,3 +171,21 @@ def test_an_outage_of_the_database_is_named(operator, postgres):
         assert "PostgreSQL" in read(operator, "", 503)
     finally:
         postgres.start()
+
+
+def test_a_run_shows_similar_results(client, operator, endpoint, drain):  # noqa: F811
+    own, near, far = (
+        client.executions.record(origin_type="message", origin_id="m", summary=summary)
+        for summary in (f"red green {HOSTILE}", f"red pink {HOSTILE}", "one two three")
+    )
+    drain("recall")
+    page = read(operator, f"go/{own.run_id}")
+    assert (near.run_id in page, far.run_id in page, "<img src=x" in page) == (True, False, False)
+
+
+def test_sweep_now_frees_an_expired_lease(client, catalog, operator, settings):
+    settings.FANOUT_LEASE_SECONDS = 0  # a server that has just started gives workers one lease
+    fanout = dispatch(client, "expired")
+    start("expired", -HOUR)
+    operator.post("/admin/act/sweep/?id=all")
+    assert [run.status for run in client.results(fanout)] == ["pending"]

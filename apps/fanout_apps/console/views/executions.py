@@ -16,6 +16,7 @@ from fanout_platform.contracts.fanouts import FanoutRequest
 from fanout_platform.contracts.insight import EXPLAIN
 
 SHOWN_STAGES, SHOWN_APPROVALS = 4 * PAGE_SIZE, 10
+SHOWN_ANYWAY = ("awaiting_children", "awaiting_approval")  # as stages and approvals
 
 
 def executions(request: Request) -> HttpResponse:
@@ -49,8 +50,7 @@ def execution(request: Request, public_id: str) -> HttpResponse:
         tenant=viewer.tenants[row.tenant_id],
         may_operate=viewer.may_in("operate", row.tenant_id),
         live=not row.ended_at,
-        # That its driver waits for a stage goes without saying.
-        reasons=[each for each in reasons.reasons if each.code != "awaiting_children"],
+        reasons=[each for each in reasons.reasons if each.code not in SHOWN_ANYWAY],
         stages=row.stages().select_related("root")[:SHOWN_STAGES],
         approvals=with_small_proposals(asked).order_by("-decided_at", "id")[:SHOWN_APPROVALS],
         run=driver,
