@@ -135,7 +135,7 @@ def test_leaves_bring_the_runs_above_them(client, worker, neo4j):
 
 def test_a_second_ending_replaces_the_first(client, tenant, worker, neo4j, drain, tmp_path):
     def status():
-        return [(each.status) for each in client.graph("lineage", run_id=run_id).runs]
+        return [each.status for each in client.graph("lineage", run_id=run_id).runs]
 
     failed = run(client, "memory.once_there", str(tmp_path / "file"))
     run_id = failed.children[0].run_id
@@ -164,6 +164,8 @@ def test_usage_pages_through_recorded_work(client, neo4j, drain):
         "message",
         "m1",
     )
+    Run.all_tenants.filter(summary="note 1").delete()
+    assert [each.summary for each in client.graph("usage", tool=tool).runs] == ["note 2", "note 0"]
 
 
 def test_no_template_returns_another_tenants_node(client, tenant, neighbour, neo4j, drain):

@@ -2,8 +2,10 @@ import json
 import math
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from django.db import transaction
 from django.db.models.functions import Now
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,7 +14,7 @@ from fanout_apps.fanouts import ids, outbox
 from fanout_apps.fanouts.models import Capability, Fanout, Outbox
 from fanout_apps.recall import indexing, searching, spaces
 from fanout_apps.recall.models import Embedding, Recallable, Space
-from fanout_platform.database import query
+from fanout_platform.database import borrowed_connection, query
 from fanout_platform.errors import FanoutError, Unavailable
 from tests.support import remembering
 from tests.support.fixtures import CAPABILITIES
@@ -205,6 +207,23 @@ def test_forgetting_a_fanout_keeps_what_others_share(client, tenant, endpoint, d
     indexing.forget_fanouts(tenant.id, [ids.fanout_key_of(key_of(each)) for each in gone])
     assert [hit.run_id for hit in client.recall("shared", threshold=0).hits] == [kept.run_id]
     assert Embedding.all_tenants.count() == 1
+
+
+def test_a_vector_that_is_being_forgotten_is_not_relied_on(client, tenant, endpoint, drain):
+    def index_the_new_run():
+        with borrowed_connection():
+            indexing.index([key_of(new)])
+
+    old = note(client, "shared")
+    drain("recall")
+    new = note(client, "shared", origin="other")
+    with ThreadPoolExecutor() as pool, transaction.atomic():
+        indexing.forget_fanouts(tenant.id, [ids.fanout_key_of(key_of(old))])
+        indexer = pool.submit(index_the_new_run)
+        eventually(
+            lambda: indexer.done() or query("SELECT pid FROM pg_locks WHERE NOT granted", None)
+        )
+    assert [hit.run_id for hit in client.recall("shared").hits] == [new.run_id]
 
 
 def test_similar_gives_other_runs_without_the_model(client, tenant, endpoint, drain):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fanout_apps.fanouts.lookups import find_fanout, find_run_key
+from fanout_apps.fanouts.models import Run
 from fanout_apps.graph import store
 from fanout_apps.graph.store import OWNED
 from fanout_apps.tenants.callers import Caller
@@ -51,6 +52,10 @@ def answer(caller: Caller, request: GraphRequest) -> GraphAnswer:
     rows = store.run(USAGE, **parameters, before=_before(request.cursor), limit=request.limit + 1)
     page = rows[: request.limit]
     cursor = str(page[-1]["run"]["sequence"]) if len(rows) > len(page) else None
+    # A run that was deleted while Neo4j was off still has its node.
+    kept = Run.objects.filter(id__in=[row["run"]["sequence"] for row in page])
+    keys = set(kept.values_list("id", flat=True))
+    page = [row for row in page if row["run"]["sequence"] in keys]
     return GraphAnswer(template=request.template, runs=_runs(page), next_cursor=cursor)
 
 
