@@ -249,6 +249,18 @@ def test_it_catches_up_after_neo4j_was_killed(client, worker, neo4j, processes, 
     }
 
 
+def test_a_graph_with_no_constraints_yet_answers(client, neo4j):
+    recorded = note(client, "not projected", "grep")
+    for row in store.run("SHOW CONSTRAINTS YIELD name"):
+        store.run(f"DROP CONSTRAINT `{row['name']}`")
+    try:
+        assert client.graph("touched", fanout_id=recorded.fanout_id).capabilities == []
+        assert client.graph("lineage", run_id=recorded.run_id).runs == []
+        assert client.graph("usage", tool="grep").runs == []
+    finally:
+        store.prepare(again=True)
+
+
 def test_mistakes_are_named_without_the_password(client, neo4j, settings):
     with pytest.raises(FanoutError, match="lineage needs runId"):
         client.graph("lineage", tool="grep")

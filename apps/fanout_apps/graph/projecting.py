@@ -56,7 +56,9 @@ WIDEN_GAP = """
 INSERT INTO fanout_graph_gap AS gap VALUES (true, %s)
 ON CONFLICT (id) DO UPDATE SET first_run_key = least(gap.first_run_key, excluded.first_run_key)
 """
-FANOUTS = f"MATCH (f:Fanout {{{OWNED}}}) WHERE f.publicId IN $fanouts"
+FANOUTS = f"""
+MATCH (f:Fanout {{{OWNED}}}) USING INDEX f:Fanout(publicId) WHERE f.publicId IN $fanouts
+"""
 SHARED = ("Capability", "Tool")
 
 

@@ -11,21 +11,29 @@ from fanout_platform.contracts.graph import GraphAnswer, GraphRequest, GraphRun,
 from fanout_platform.database import borrowed_connection
 from fanout_platform.errors import FanoutError
 
-EXECUTION, FANOUT = f":Execution {{{OWNED}}}", f":Fanout {{{OWNED}}}"
+
+def _own(node: str) -> str:
+    """Compared as a list, or the planner would start from all of the organization's nodes."""
+    tenant = f"[{node}.orgId, {node}.workspaceId, {node}.tenantSince]"
+    return f"({node} WHERE {tenant} = [$orgId, $workspaceId, $tenantSince])"
+
 
 TOUCHED = f"""
 MATCH (top:Fanout {{publicId: $subject, {OWNED}}})
-    (()<-[:ORIGINATED_FROM]-({EXECUTION})-[:DISPATCHED]->({FANOUT}))*
-    ()<-[:ORIGINATED_FROM]-({EXECUTION})-[:INVOKED|CALLED_TOOL]->(used:Capability|Tool {{{OWNED}}})
+    (()<-[:ORIGINATED_FROM]-{_own("parent")}-[:DISPATCHED]->{_own("nested")})*
+    ()<-[:ORIGINATED_FROM]-{_own("run")}-[:INVOKED|CALLED_TOOL]->{_own("used")}
+USING INDEX top:Fanout(publicId)
 RETURN used:Tool AS tool, used.name AS name, count(*) AS runs ORDER BY runs DESC, name
 """
 LINEAGE = f"""
 MATCH path = (start:Execution {{publicId: $subject, {OWNED}}})
-    (()-[:ORIGINATED_FROM]->({FANOUT})<-[:DISPATCHED]-({EXECUTION}))* (run)
+    (()-[:ORIGINATED_FROM]->{_own("fanout")}<-[:DISPATCHED]-{_own("parent")})* (run)
+USING INDEX start:Execution(publicId)
 RETURN run ORDER BY length(path)
 """
 USAGE = f"""
-MATCH (:Tool {{key: {store.KEY_PREFIX} + $subject, {OWNED}}})<-[:CALLED_TOOL]-(run{EXECUTION})
+MATCH (tool:Tool {{key: {store.KEY_PREFIX} + $subject, {OWNED}}})<-[:CALLED_TOOL]-{_own("run")}
+USING INDEX tool:Tool(key)
 WHERE $before IS NULL OR run.sequence < $before
 RETURN run ORDER BY run.sequence DESC LIMIT $limit
 """
