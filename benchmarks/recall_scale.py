@@ -1,8 +1,8 @@
 """Accuracy and speed of the search, for a tenant with 200,000 vectors beside one with 50.
 
 Embedding that many texts would take too long, so each vector, like each query, is a random blend of
-three real embeddings, with noise. The exact answer is worked out apart, in NumPy. The index is built
-in one go, which takes some minutes; an indexer grows it as it goes.
+three real embeddings, with noise. The exact answer is worked out apart, in NumPy. The index is
+built in one go, which takes some minutes; an indexer grows it as it goes.
 
 Usage: python benchmarks/recall_scale.py [VECTORS]
 """
