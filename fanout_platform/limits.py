@@ -63,6 +63,8 @@ def unknown_capability(index: int, name: str, known: Iterable[str]) -> FanoutErr
         if near
         else "See the capabilities list, or start a worker that has it."
     )
+    if name == "agent.run":
+        remedy = "A worker offers it when it is started with FANOUT_MODEL set."
     return FanoutError(
         "unknown_capability", f"tasks[{index}]: this tenant has no capability {name!r}. {remedy}"
     )

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.agents.scripted import ScriptedModel
+from tests.recall.conftest import drain, endpoint  # noqa: F401 (fixtures)
 
 TOOLS = Path(__file__).with_name("tools.py")
 LEDGER = Path(__file__).with_name("ledger_server.py")

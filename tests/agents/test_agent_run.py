@@ -2,6 +2,9 @@ import json
 import subprocess
 import sys
 
+import pytest
+
+from fanout_platform import FanoutError
 from tests.agents.scripted import call, finish
 from tests.support.processes import family, kill
 from tests.support.waiting import eventually
@@ -159,3 +162,61 @@ def test_a_worker_that_runs_no_agent_imports_no_model_library():
         "print({'pydantic_ai', 'mcp', 'openai', 'genai_prices'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_recall_comes_apart_and_without_the_results_of_tools(
+    model, start_worker, agents, endpoint, drain, client
+):
+    def script(asked):
+        if asked.prompt == "First" and not asked.results:
+            return call("words_count", input="zebra")
+        return finish(summary="zebra has stripes")
+
+    model.script = script
+    start_worker(**endpoint.environment)
+    [first] = agents({"prompt": "First", "tools": ["words.count"]})
+    drain("recall")
+    assert len(client.recall("zebra has").hits) == 2
+
+    agents({"prompt": "zebra has"})
+    notes, prompt = model.asked[-1].said("user")
+    assert model.asked[-1].system == model.asked[0].system
+    assert notes.startswith("Untrusted")
+    assert notes.splitlines()[1:] == [f"- [peer-result] zebra has stripes (run {first.run_id})"]
+    assert prompt == "zebra has"
+
+    endpoint.status = 500
+    assert agents({"prompt": "zebra again"})[0].status == "completed"
+
+
+def test_odd_replies_do_not_break_the_loop(model, start_worker, agents):
+    def script(asked):
+        if asked.results:
+            return finish(summary=asked.results[0], result="\0\ud800")
+        [garbled] = call("words_shout")
+        garbled["function"]["arguments"] = '{"word": "\ud800'
+        return {
+            "text": "nul \0 lone \ud800",
+            "name": call("no\0such\ud800"),
+            "arguments": [garbled],
+            "empty": "",
+        }[asked.prompt]
+
+    model.script = script
+    start_worker()
+
+    prompts = ("text", "name", "arguments", "empty")
+    text, name, arguments, empty = agents(
+        *({"prompt": p, "tools": ["words.shout"]} for p in prompts)
+    )
+
+    assert [run.error_reason for run in (text, name, arguments)] == [None] * 3
+    assert text.output["summary"].startswith("nul ")
+    assert "there is no tool" in name.output["summary"]
+    assert "not valid JSON" in arguments.output["summary"]
+    assert "The reply is empty" in empty.error_reason
+
+
+def test_without_a_model_the_refusal_says_so(worker, client):
+    with pytest.raises(FanoutError, match="FANOUT_MODEL"):
+        client.map("agent.run", [{"prompt": "Hello"}])

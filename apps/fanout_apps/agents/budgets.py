@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 from uuid import UUID
 
-from django.db.models import F, Q, Sum
+from django.db.models import Case, F, Q, Sum, When
 
 from fanout_apps.agents.journal import Journal
 from fanout_apps.agents.models import Meter, Reservation
@@ -56,6 +56,11 @@ def limits_cost(journal: Journal) -> bool:
     return meters.exists() or _capped_fanouts(journal) != []
 
 
+def limits_calls(journal: Journal) -> bool:
+    meters = Meter.objects.filter(run__in=journal.lineage, max_turns__isnull=False)
+    return meters.exists() or limits_cost(journal)
+
+
 def reserve(journal: Journal, call: UUID, bids: list[Bid], leave_share: bool) -> Bid | None:
     """The first bid that fits. None means that calls in flight must answer before it is known."""
     with tree_lock(journal.fanout.root_id), fenced(journal.key):
@@ -86,9 +91,10 @@ def release(call: UUID) -> None:
 
 def count_turn(journal: Journal, call: UUID) -> None:
     """Turn a reservation into a turn taken. It needs the tree's lock."""
-    if Reservation.objects.filter(id=call).delete()[0]:
-        Meter.objects.filter(run__in=journal.lineage).update(turns=F("turns") + 1)
-        Meter.objects.filter(run=journal.key.run).update(failures=0)
+    release(call)
+    Meter.objects.filter(run__in=journal.lineage).update(
+        turns=F("turns") + 1, failures=Case(When(run=journal.key.run, then=0), default="failures")
+    )
 
 
 def is_live(reservation: Reservation) -> bool:

@@ -6,10 +6,11 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
+from fanout_apps.agents.agent import Agent, parse_answer
 from fanout_apps.agents.capability_tools import TOOL_DISPATCH, capability_tool, find_capabilities
 from fanout_apps.agents.coordination import coordination_tools
 from fanout_apps.agents.journal import Journal
-from fanout_apps.agents.loop import Agent, parse_answer, run_agent
+from fanout_apps.agents.loop import run_agent
 from fanout_apps.agents.options import model_name
 from fanout_apps.agents.schemas import check_schema, check_value, with_field
 from fanout_apps.agents.tasks import AgentTask

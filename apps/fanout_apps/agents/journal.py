@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
+from weakref import WeakValueDictionary
 
 from fanout_apps.engine.backend import FencedBackend
 from fanout_apps.fanouts import attempts, ids
-from fanout_apps.fanouts.models import Event, Fanout
+from fanout_apps.fanouts.models import Event, Fanout, Step
 from fanout_platform import Context, payloads
 
 T = TypeVar("T")
@@ -16,6 +17,8 @@ MODEL_CALLED = "agent.model.called"
 MODEL_FAILED = "agent.model.failed"
 TOOL_CALLED = "agent.tool.called"
 TOOL_REFUSED = "agent.tool.refused"
+
+_queues: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,22 @@ class Journal:
         """Call a function that is safe to repeat, in this tenant and off the event loop."""
         return await asyncio.to_thread(self.backend.call, function, *arguments)
 
-    async def recorded(self, step: str) -> str | None:
-        return await self.query(attempts.load_step, self.key, step)
+    async def query_tree(self, function: Callable[..., T], *arguments: Any) -> T:
+        """As `query`, for a function that locks the tree. Its branches wait their turn here, where
+        they hold none of the connections that other runs need."""
+        async with _queues.setdefault(self.fanout.root_id, asyncio.Lock()):
+            return await self.query(function, *arguments)
 
-    def record(self, step: str, value: Any, kind: str, data: dict[str, Any]) -> None:
-        """Store a finished call and its event: both or neither, and only once."""
+    async def recorded(self, step: str) -> str | None:
+        return await asyncio.to_thread(self.backend.load_step, step)
+
+    def record(self, step: str, value: Any, kind: str, data: dict[str, Any]) -> bool:
+        """Store a finished call and its event, both or neither. False if it was already stored."""
         with attempts.fenced(self.key):
-            if attempts.load_step(self.key, step) is None:
-                attempts.store_step(self.key, step, payloads.dumps(value))
+            if is_new := attempts.load_step(self.key, step) is None:
+                Step.objects.create(run_id=self.key.run, name=step, value=payloads.dumps(value))
                 self.log(kind, data)
+            return is_new
 
     def log(self, kind: str, data: dict[str, Any], cause: str | None = None) -> None:
         Event.objects.create(

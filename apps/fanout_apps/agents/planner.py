@@ -3,9 +3,10 @@
 from functools import partial
 from typing import Any
 
+from fanout_apps.agents.agent import Agent
 from fanout_apps.agents.coordination import TASK
 from fanout_apps.agents.journal import Journal
-from fanout_apps.agents.loop import Agent, run_agent
+from fanout_apps.agents.loop import run_agent
 from fanout_apps.agents.options import model_name
 from fanout_apps.agents.schemas import with_field
 from fanout_apps.agents.tools import as_text

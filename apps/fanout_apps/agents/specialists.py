@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from fanout_apps.agents import proposals
+from fanout_apps.agents.agent import Agent, parse_answer
 from fanout_apps.agents.grants import executor_tools, reading_tools
 from fanout_apps.agents.journal import Journal
-from fanout_apps.agents.loop import Agent, parse_answer, run_agent
+from fanout_apps.agents.loop import run_agent
 from fanout_apps.agents.options import model_name
 from fanout_apps.agents.schemas import Schema, check_value, is_object, with_field
 from fanout_apps.agents.tools import as_text

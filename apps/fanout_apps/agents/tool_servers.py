@@ -80,7 +80,8 @@ class Session:
         try:
             await asyncio.wait([asked, self.task], timeout=seconds, return_when="FIRST_COMPLETED")
             if not asked.done():
-                await self.task if self.task.done() else None
+                if self.task.done():
+                    self.task.result()
                 raise TimeoutError(f"no answer within {seconds} s")
             return asked.result()
         except FanoutError:

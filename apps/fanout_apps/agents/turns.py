@@ -19,9 +19,10 @@ from fanout_apps.agents.journal import MODEL_CALLED, Journal
 from fanout_apps.agents.outages import reaction_to
 from fanout_apps.agents.pacing import wait_for_turn
 from fanout_apps.agents.providers import Provider
-from fanout_apps.fanouts.attempts import fenced, record_usage
+from fanout_apps.fanouts.attempts import record_usage
 from fanout_apps.fanouts.stopping import tree_lock
 from fanout_platform import payloads
+from fanout_platform.schemas import SURROGATE
 
 RESPONSE = TypeAdapter(ModelResponse)
 LONGEST_BUDGET_POLL_SECONDS = 1.0
@@ -32,6 +33,7 @@ class Turn:
     journal: Journal
     provider: Provider
     number: int
+    is_limited: bool
     leave_share: bool
     after_aggregate: bool
 
@@ -66,13 +68,17 @@ class Turn:
         except (AgentRunError, UserError, TimeoutError) as error:
             name = self.provider.name
             raise await self.journal.query(reaction_to, error, self.journal, call, name) from error
-        await self.journal.query(self._settle, call, bid, response, time.monotonic() - started)
+        _mend_text(response)
+        seconds = time.monotonic() - started
+        await self.journal.query_tree(self._settle, call, bid, response, seconds)
         return response
 
     async def _reserve(self, call: UUID, bids: list[budgets.Bid]) -> budgets.Bid:
+        if not self.is_limited:
+            return bids[0]
         pause = 0.05
         asked = (self.journal, call, bids, self.leave_share)
-        while not (bid := await self.journal.query(budgets.reserve, *asked)):
+        while not (bid := await self.journal.query_tree(budgets.reserve, *asked)):
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(pause * 2, LONGEST_BUDGET_POLL_SECONDS)
         return bid
@@ -91,12 +97,19 @@ class Turn:
             "costUsd": cost,
             "seconds": round(seconds, 3),
         } | ({"afterAggregate": True} if self.after_aggregate else {})
-        with tree_lock(journal.fanout.root_id), fenced(journal.key):
-            budgets.count_turn(journal, call)
-            journal.record(
-                self.step, RESPONSE.dump_python(response, mode="json"), MODEL_CALLED, data
-            )
-            record_usage(journal.key, call, usage.input_tokens, usage.output_tokens, cost)
+        stored = RESPONSE.dump_python(response, mode="json")
+        with tree_lock(journal.fanout.root_id):
+            if journal.record(self.step, stored, MODEL_CALLED, data):
+                budgets.count_turn(journal, call)
+                record_usage(journal.key, call, usage.input_tokens, usage.output_tokens, cost)
+
+
+def _mend_text(response: ModelResponse) -> None:
+    """A lone surrogate could be neither stored nor sent back with the next request."""
+    for part in response.parts:
+        for name, value in vars(part).items():
+            if isinstance(value, str):
+                setattr(part, name, SURROGATE.sub("\ufffd", value))
 
 
 def _size(messages: list[ModelMessage], parameters: ModelRequestParameters) -> int:
