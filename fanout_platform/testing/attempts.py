@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any, cast
 
 from fanout_platform import outcomes, payloads
-from fanout_platform.context import Context
+from fanout_platform.context import Context, refuse_on_event_loop
 from fanout_platform.contracts.base import Operation, R, Request
 from fanout_platform.contracts.fanouts import DispatchRequest
 from fanout_platform.errors import FanoutError
@@ -31,20 +31,24 @@ class Attempt:
         self.lock = threading.Lock()
 
     def read(self, operation: Operation[R], request: Request) -> R:
+        refuse_on_event_loop()
         with self.lock:
             return cast(R, self.reads[operation.name](request))
 
     def progress(self, summary: str) -> None:
+        refuse_on_event_loop()
         self.run.summary = summary
         self.run.progress.append(summary)
 
     def load_step(self, name: str) -> str | None:
+        refuse_on_event_loop()
         return self.run.steps.get(name)
 
     def store_step(self, name: str, value: str) -> None:
         self.run.steps.setdefault(name, value)
 
     def dispatch(self, request: DispatchRequest, key: str) -> str:
+        refuse_on_event_loop()
         with self.lock:
             if key not in self.run.dispatched:
                 self.run.dispatched[key] = self.store.dispatch(request, self.run)
@@ -55,6 +59,7 @@ class Attempt:
         return fanout is not None and fanout.parent is self.run
 
     def usage(self, input_tokens: int, output_tokens: int, cost_usd: float) -> None:
+        refuse_on_event_loop()
         with self.lock:
             self.run.cost_usd += (cost := Decimal(str(cost_usd)))
             for fanout in self.run.fanout.lineage():

@@ -146,3 +146,11 @@ def test_the_manual_runs_with_no_django(tmp_path):
     code += "\nimport sys; assert not {'django', 'psycopg'} & sys.modules.keys()"
     assert tests
     subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path, env={})
+
+
+def test_a_blocking_call_in_an_async_def_is_refused_as_in_a_worker():
+    async def forgetful(_, ctx):
+        ctx.progress("no await")
+
+    with pytest.raises(FanoutError, match="await ctx"):
+        Harness(stubs={"forgetful": forgetful}).call("forgetful", None)
