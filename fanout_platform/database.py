@@ -18,7 +18,7 @@ from fanout_platform.errors import Unavailable
 LOCK = """
 SELECT set_config('idle_in_transaction_session_timeout', '5s', true),
     count(pg_advisory_xact_lock(key))
-FROM unnest(%s::bigint[]) key
+FROM unnest(%s::bigint[]) key WHERE set_config('lock_timeout', %s, true) IS NOT NULL
 """
 NOTIFY = """
 SELECT count(pg_notify(split_part(notice, ':', 1), split_part(notice, ':', 2)))
@@ -79,11 +79,19 @@ class Lock(IntEnum):
     RECALL = 5
 
 
+CONTENDED = (Lock.TREE, Lock.TENANT, Lock.THROTTLE)
+
+
 @contextmanager
 def locked(*locks: tuple[Lock, int]) -> Iterator[None]:
-    """A transaction under advisory locks. The server ends it if its holder freezes."""
+    """A transaction under advisory locks. The server ends it if its holder freezes.
+
+    Waiters for a contended lock give up sooner than that, as in an outage, and try again.
+    Otherwise each connection that a frozen host has in the queue would hold the lock in turn.
+    """
+    patience = "3s" if any(space in CONTENDED for space, _ in locks) else "0"
     with db.transaction.atomic(savepoint=False):
-        query(LOCK, [[(0x70 + space) << 56 | key for space, key in sorted(locks)]])
+        query(LOCK, [[(0x70 + space) << 56 | key for space, key in sorted(locks)], patience])
         yield
 
 

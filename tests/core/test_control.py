@@ -1,6 +1,8 @@
 """Cancel, pause, deadlines, budgets and retry, on whole trees."""
 
+import threading
 import uuid
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -9,10 +11,14 @@ from django.db.models.functions import Now
 from fanout_apps.fanouts import attempts
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.setbacks import Kind
+from fanout_apps.fanouts.stopping import tree_lock
 from fanout_apps.fanouts.sweeping import sweep
+from fanout_platform.database import borrowed_connection
+from fanout_platform.errors import Unavailable
 from tests.support.by_hand import indexes, run_of
-from tests.support.races import overlap
+from tests.support.races import overlap, waiting_for_locks
 from tests.support.refusals import refused
+from tests.support.waiting import eventually
 
 
 def statuses(client, fanout_id):
@@ -231,6 +237,28 @@ def test_max_parallel_holds_after_a_retry(client, start, hand):
         hand.complete(claimed[1:])
     client.retry(root)
     for expected in ([0, 2], [4, 6]):
-        assert indexes(claimed := hand.claim()) == expected
+        claimed = hand.claim()
+        assert indexes(claimed) == expected
         hand.complete(claimed)
     assert client.status(root).status == "completed"
+
+
+def test_a_frozen_host_keeps_a_tree_locked_once_and_not_for_each_connection(client, start):
+    root, thawed, holders = start(1), threading.Event(), []
+    key = Fanout.all_tenants.get().id
+
+    def freeze():
+        with suppress(Unavailable), borrowed_connection(), tree_lock(key):
+            holders.append(key)
+            thawed.wait()
+
+    frozen = [threading.Thread(target=freeze) for _ in range(3)]
+    try:
+        for thread in frozen:
+            thread.start()
+        eventually(lambda: waiting_for_locks() == 2)
+        assert (client.cancel(root).status, len(holders)) == ("cancelled", 1)
+    finally:
+        thawed.set()
+        for thread in frozen:
+            thread.join()

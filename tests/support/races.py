@@ -17,17 +17,17 @@ def _on_own_connection(function):
         connection.close()
 
 
+def waiting_for_locks():
+    return query("SELECT count(*) FROM pg_locks WHERE NOT granted", None)[0].count
+
+
 def overlap(first, second):
     """Both results, where `second` starts after `first` has written and before it commits."""
-
-    def someone_waits():
-        return query("SELECT count(*) FROM pg_locks WHERE NOT granted", None)[0].count
-
     with ThreadPoolExecutor(1) as thread:
         with transaction.atomic():
             earlier = first()
             later = thread.submit(_on_own_connection, second)
-            eventually(lambda: later.done() or someone_waits(), every=0.005)
+            eventually(lambda: later.done() or waiting_for_locks(), every=0.005)
         return earlier, later.result()
 
 
