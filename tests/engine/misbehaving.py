@@ -8,6 +8,7 @@ import faulthandler
 import os
 import resource
 import signal
+import subprocess
 import sys
 import time
 
@@ -157,3 +158,14 @@ def die_after_dispatch(tasks, ctx):
     if ctx.attempt == 1:
         os._exit(1)
     return ctx.join(started.fanout_id).completed_children
+
+
+@capability("bad.hang_in_a_program", timeout=0.5, max_attempts=1)
+def hang_in_a_program(job):
+    with subprocess.Popen(["sleep", "600"]) as program:
+        Journal(job["journal"]).note("program", program.pid)
+
+
+@capability("bad.hang_the_loop_in_a_program", timeout=0.5, max_attempts=1)
+async def hang_the_loop_in_a_program(job):
+    hang_in_a_program(job)

@@ -23,7 +23,7 @@ class Proxy:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def lose_reply(self, text, *, sent_by):
-        """Drop, once, the connection on which `text` passes, after its commit and before the reply."""
+        """Once `text` has passed, drop its connection between the commit and the reply."""
         self.markers.add((sent_by, text.encode()))
 
     def go_away(self):

@@ -46,7 +46,7 @@ def test_an_outage_of_three_leases_loses_nothing_and_reclaims_nothing(
 
 def test_a_dispatch_whose_reply_is_lost_makes_one_fanout(processes, proxy, client, catalog):
     proxy.lose_reply("precious", sent_by="client")
-    code = "from fanout_platform import Client; Client.local('acme/prod').map('test.echo', ['precious'])"
+    code = "import fanout_platform as f; f.Client.local('acme/prod').map('test.echo', ['precious'])"
     caller = processes.start(sys.executable, "-c", code, FANOUT_DATABASE_URL=proxy.url)
     assert (caller.wait(60), proxy.lost) == (0, ["precious"])
     assert Run.all_tenants.count() == 1

@@ -3,12 +3,11 @@
 import random
 import signal
 
-import psutil
 import pytest
 
 from fanout_apps.fanouts.models import Fanout, Run, Worker
 from tests.support.by_hand import tasks
-from tests.support.processes import family, kill
+from tests.support.processes import family, is_gone, kill
 from tests.support.waiting import eventually
 
 CONFUSED_CLOCK = """
@@ -19,13 +18,6 @@ time.time = lambda: real_time() + shift
 timezone.now = lambda: real_now() + datetime.timedelta(seconds=shift)
 """
 SAME_NAME = "import os, socket; os.getpid = lambda: 1; socket.gethostname = lambda: 'box'"
-
-
-def is_gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_killed_process_is_replaced_and_its_runs_restart_before_their_lease_ends(

@@ -1,8 +1,10 @@
 """Code that is slow, stuck or fatal, beside code that is not."""
 
+import psutil
 import pytest
 
 from fanout_apps.fanouts.models import Run
+from tests.support.processes import is_gone, kill
 from tests.support.waiting import eventually
 
 
@@ -73,3 +75,16 @@ def test_a_cancelled_run_that_blocks_its_loop_does_not_hold_its_neighbours_for_e
     client.cancel(started.fanout_id)
     journal.open_gate()
     assert client.wait(neighbour.fanout_id, timeout=30).status == "completed"
+
+
+@pytest.mark.parametrize("capability", ["bad.hang_in_a_program", "bad.hang_the_loop_in_a_program"])
+def test_a_replaced_process_takes_the_programs_that_it_started_along(
+    host, client, journal, capability
+):
+    host()
+    client.dispatch(journal.tasks(capability))
+    program = psutil.Process(int(*journal.wait_for("program")))
+    try:
+        eventually(lambda: is_gone(program), timeout=20)
+    finally:
+        kill([program])

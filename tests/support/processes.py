@@ -25,6 +25,13 @@ def family(process):
         return []
 
 
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def kill(processes):
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -7,6 +7,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 from uuid import UUID
 
+from fanout_apps.engine.offspring import kill_all, offspring_of
 from fanout_apps.engine.pulse import Pulse, Stage
 from fanout_apps.engine.slots import timed_out_after
 from fanout_apps.fanouts.setbacks import Kind, set_back
@@ -43,7 +44,9 @@ class Member:
 
     def kill(self) -> None:
         self.killed = True
-        self.process.kill()
+        programs = offspring_of(self.process.pid)
+        self.process.kill()  # first, or a run would report the death of its program
+        kill_all(programs)
 
     def enforce_for(self) -> None:
         """Do for a silent process what it cannot. Only a fenced run retires it, not slowness."""

@@ -18,6 +18,7 @@ import uvloop
 from django.conf import settings
 
 from fanout_apps.engine.claiming import Claimer
+from fanout_apps.engine.offspring import kill_all, offspring_of
 from fanout_apps.engine.pulse import Pulse, Stage
 from fanout_apps.engine.settling import Settler
 from fanout_apps.fanouts import reads
@@ -70,6 +71,7 @@ def _exit() -> NoReturn:
     with suppress(OSError, ValueError):
         tracing.flush()
         sys.stdout.flush()
+    kill_all(offspring_of(os.getpid()))
     os._exit(0)
 
 
