@@ -13,6 +13,7 @@ from fanout_platform.bootstrap import set_up_django
 from fanout_platform.contracts.base import Reply, Role
 from fanout_platform.contracts.webhooks import EVENTS, NewWebhook, Webhook
 from fanout_platform.errors import FanoutError
+from fanout_platform.spans import FOREVER, as_age, spelled
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class Key(Reply):
     tenant: str
     role: str
     name: str
+    rate: int | None
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
@@ -46,6 +48,15 @@ class Limits(Reply):
     descendants: int
     concurrency: int | None
     capabilities: list[str]
+    retention: str
+
+
+class Deleted(Reply):
+    trees: int
+    fanouts: int
+    runs: int
+    kept_for_keys: int  # trees that an idempotency key still holds
+    graph_pending: bool  # Neo4j is cleared later, once it can be reached
 
 
 def with_database(function: Callable[P, T]) -> Callable[P, T]:
@@ -93,16 +104,41 @@ def list_tenants() -> list[Tenant]:
 
 
 @with_database
+def delete_tenant(name: str) -> Deleted:
+    """Cancel a tenant's unfinished work, and delete it with all of its data."""
+    return Deleted(**_upkeep().delete_tenant(name))
+
+
+@with_database
+def prune(
+    older_than: timedelta | str,
+    *,
+    tenant: str | None = None,
+    forget_keys: bool = False,
+    dry_run: bool = False,
+) -> Deleted:
+    """Delete the trees of one tenant, or of all, in which everything ended that long ago."""
+    return Deleted(**_upkeep().prune(as_age(older_than, "The age"), tenant, forget_keys, dry_run))
+
+
+@with_database
 def create_key(
-    tenant: str, role: Role | str, *, name: str = "", expires: datetime | timedelta | None = None
+    tenant: str,
+    role: Role | str,
+    *,
+    name: str = "",
+    expires: datetime | timedelta | None = None,
+    rate: int | None = None,
 ) -> NewKey:
     """Make a key, which `expires` at a time (UTC unless it says) or after a while."""
     if role not in list(Role):
         raise FanoutError("invalid_role", f"{role!r} is no role. Use one of: {', '.join(Role)}.")
     if not name.isprintable() or len(name) > 255:
         raise FanoutError("invalid_name", "A key's name is one line of up to 255 characters.")
+    if rate is not None and not 1 <= rate <= 1_000_000:
+        raise FanoutError("invalid_rate", "A key's rate is 1 to 1,000,000 requests a second.")
     row, secret = _tenants("accounts").create_key(
-        tenant, Role(role), name=name, expires_at=_expiry(expires)
+        tenant, Role(role), name=name, expires_at=_expiry(expires), rate=rate
     )
     return NewKey(key=secret, **vars(_key(row)))
 
@@ -124,14 +160,15 @@ def delete_key(key_id: str) -> Key:
 
 
 @with_database
-def limits(organization: str, **changes: int | list[str] | None) -> Limits:
-    """An organization's width, depth, descendants, concurrency and capabilities, after any changes.
+def limits(organization: str, **changes: int | list[str] | timedelta | str | None) -> Limits:
+    """An organization's limits, after any changes, which are named as in the reply.
 
-    A concurrency of 0 and an empty list of capability globs lift those two.
+    A concurrency of 0, an empty list of capability globs and a retention of "forever" lift those.
     """
     accounts = _tenants("accounts")
     row = accounts.set_limits(organization, accounts.Limits.parse(changes))
-    return Limits.model_validate(vars(row) | {"organization": row.name})
+    retention = spelled(row.retention) if row.retention else FOREVER
+    return Limits.model_validate(vars(row) | {"organization": row.name, "retention": retention})
 
 
 @with_database
@@ -149,6 +186,10 @@ def list_webhooks(tenant: str | None = None) -> list[Webhook]:
 def delete_webhook(webhook_id: str) -> Webhook:
     """Delete a webhook, with whatever it has not been sent."""
     return cast(Webhook, _webhooks().delete(webhook_id))
+
+
+def _upkeep() -> Any:
+    return import_module("fanout_apps.upkeep.commands")
 
 
 def _webhooks() -> Any:

@@ -17,7 +17,11 @@ FANOUT_EMBEDDING_MODEL = os.environ.get("FANOUT_EMBEDDING_MODEL") or "Xenova/all
 FANOUT_EMBEDDING_URL = os.environ.get("FANOUT_EMBEDDING_URL")
 FANOUT_EMBEDDING_API_KEY = os.environ.get("FANOUT_EMBEDDING_API_KEY")
 FANOUT_NEO4J_URL = os.environ.get("FANOUT_NEO4J_URL")
-FANOUT_BACKGROUND_LOOPS = ["fanout_apps.telemetry.delivering.deliver_forever"]
+FANOUT_BACKGROUND_LOOPS = [
+    "fanout_apps.telemetry.delivering.deliver_forever",
+    "fanout_apps.upkeep.retention.apply_forever",
+]
+FANOUT_KEY_RATE = number("FANOUT_KEY_RATE", 2000, least=0)
 FANOUT_METRICS_TOKEN = os.environ.get("FANOUT_METRICS_TOKEN")
 
 _url = os.environ.get("FANOUT_DATABASE_URL")
@@ -74,6 +78,7 @@ INSTALLED_APPS = [
     "fanout_apps.telemetry",
     "fanout_apps.executions",
     "fanout_apps.agents",
+    "fanout_apps.upkeep",
     "fanout_apps.api",
     "fanout_apps.console",
 ]

@@ -1,6 +1,5 @@
 """`fanout tenants`, `keys` and `limits`."""
 
-import re
 from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
@@ -10,9 +9,9 @@ from fanout_platform.cli import apps
 from fanout_platform.cli.output import remark, show
 from fanout_platform.cli.text import cell, describe
 from fanout_platform.errors import FanoutError
+from fanout_platform.spans import parse_span
 
 TenantName = Annotated[str, Argument(metavar="ORG/WORKSPACE")]
-UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def create_tenant(tenant: TenantName) -> None:
@@ -36,10 +35,13 @@ def create_key(
     expires: Annotated[
         str | None, Option(metavar="WHEN", help="As 12h, 90d or 2030-01-31. By default, never.")
     ] = None,
+    rate: Annotated[
+        int | None, Option(help="Requests a second. By default, FANOUT_KEY_RATE.")
+    ] = None,
 ) -> None:
     """Make an API key. The key alone goes to standard output, and is never shown again."""
     expiry = None if expires is None else _expiry(expires)
-    made = apps.admin().create_key(tenant, role, name=name, expires=expiry).wire()
+    made = apps.admin().create_key(tenant, role, name=name, expires=expiry, rate=rate).wire()
     show(made, made["key"])
     until = f", until {cell(made['expiresAt'], 'at')}" if expiry else ""
     remark(f"Made {made['keyId']}: {role} of {tenant}{until}. The key is not shown again.")
@@ -70,6 +72,9 @@ def limits(
     capabilities: Annotated[
         list[str] | None, Option(metavar="GLOB", help="What may run; repeatable; '*' for all.")
     ] = None,
+    retention: Annotated[
+        str | None, Option(metavar="AGE", help="How long finished work stays, as 30d, or forever.")
+    ] = None,
 ) -> None:
     """Show or change an organization's limits."""
     now = apps.admin().limits(
@@ -79,6 +84,7 @@ def limits(
         descendants=descendants,
         concurrency=concurrency,
         capabilities=[] if capabilities == ["*"] else capabilities or None,
+        retention=retention,
     )
     plain = {
         "concurrency": now.concurrency or "no limit",
@@ -88,8 +94,8 @@ def limits(
 
 
 def _expiry(text: str) -> datetime | timedelta:
-    if span := re.fullmatch(r"(\d{1,5})([smhdw])", text):
-        return timedelta(**{UNITS[span[2]]: int(span[1])})
+    if (span := parse_span(text)) is not None:
+        return span
     try:
         return datetime.fromisoformat(text)
     except ValueError:

@@ -31,6 +31,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     "Administer": {
         "tenants create": "accounts.create_tenant",
         "tenants list": "accounts.list_tenants",
+        "tenants delete": "upkeep.delete_tenant",
         "keys create": "accounts.create_key",
         "keys list": "accounts.list_keys",
         "keys delete": "accounts.delete_key",
@@ -39,6 +40,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "webhooks delete": "webhooks.delete_webhook",
         "limits": "accounts.limits",
         "workloads check": "workloads.check",
+        "prune": "upkeep.prune",
         "reindex": "indexes.reindex",
     },
 }

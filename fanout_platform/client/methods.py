@@ -46,7 +46,7 @@ def request_for(
     request = operation.request.parse(fields)
     if isinstance(request, fanouts.DispatchOptions) and not request.idempotency_key:
         # The client repeats a call whose reply was lost, and the key makes that safe.
-        request.idempotency_key = uuid.uuid4().hex
+        request.idempotency_key = fanouts.AUTOMATIC_KEY + uuid.uuid4().hex
     return request
 
 

@@ -23,6 +23,7 @@ FanoutStatus = Literal[
 ]
 UNFINISHED = ("pending", "running")
 PAGE_SIZE, LARGEST_PAGE = 100, 5000
+AUTOMATIC_KEY = "auto:"  # starts the idempotency keys that a client makes for its own retries
 WIDEST = 100_000
 FIRST_RECHECK_MS = 15_000
 

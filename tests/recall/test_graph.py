@@ -3,17 +3,19 @@ import shutil
 
 import pytest
 
-from fanout_apps.fanouts import ids, outbox
-from fanout_apps.fanouts.models import Event, Fanout, Run
+from fanout_apps.fanouts import outbox
+from fanout_apps.fanouts.models import Event, Run
 from fanout_apps.graph import projecting, store
 from fanout_apps.graph.reading import read
 from fanout_apps.tenants.models import Tenant
 from fanout_apps.tenants.scope import tenant_scope
+from fanout_apps.upkeep import deleting
+from fanout_platform import admin
 from fanout_platform.errors import FanoutError, NotFound, Unavailable
 from fanout_platform.local.neo4j import EmbeddedNeo4j
 from tests.support import remembering
 from tests.support.fixtures import CAPABILITIES
-from tests.support.processes import FANOUT
+from tests.support.processes import FANOUT, free_port
 from tests.support.remembering import note, run
 from tests.support.waiting import eventually
 
@@ -202,8 +204,7 @@ def test_forgetting(client, tenant, neighbour, neo4j, drain):
     without_the_fanout = everything()
     gone = note(client, "gone", "grep", "curl")
     drain("graph")
-    fanout = Fanout.all_tenants.get(uuid=ids.parse_uuid("fan", gone.fanout_id))
-    projecting.forget_fanouts(tenant.id, [fanout.id])
+    projecting.forget_fanouts(store.owner(tenant.id), [gone.fanout_id])
     assert everything() == without_the_fanout
     projecting.forget_tenant(tenant.id)
     assert everything() == without_the_tenant
@@ -275,3 +276,19 @@ def test_mistakes_are_named_without_the_password(client, neo4j, settings):
         with pytest.raises(Unavailable, match=cause) as refusal:
             client.graph("usage", tool="grep")
         assert "hunter2" not in refusal.value.detail
+
+
+def test_what_is_deleted_while_neo4j_is_away_goes_once_it_is_back(
+    client, neighbour, neo4j, drain, settings
+):
+    note(client, "pruned", "grep")
+    note(neighbour, "deleted with its tenant", "curl")
+    drain("graph")
+    for away in (None, f"bolt://127.0.0.1:{free_port()}"):
+        settings.FANOUT_NEO4J_URL = away
+        assert admin.prune("0s", tenant="acme/prod", forget_keys=True).graph_pending
+    assert admin.delete_tenant("acme/test").graph_pending
+    settings.FANOUT_NEO4J_URL = neo4j.url
+    assert census()["Execution"] == 2
+    deleting.do_chores()
+    assert everything() == []

@@ -9,6 +9,7 @@ from rest_framework.request import Request
 
 from fanout_apps.tenants.callers import Caller, authenticate
 
+CALLER = "fanout.caller"
 # W3C Trace Context: no id is all zeros, and only a later version may add fields.
 TRACEPARENT = re.compile(
     r"(?!ff|00.{53}-)[0-9a-f]{2}(-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2})(-.*)?"
@@ -16,9 +17,11 @@ TRACEPARENT = re.compile(
 
 
 def caller_of(request: HttpRequest) -> Caller:
-    scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
-    caller = authenticate(secret.strip() if scheme.lower() == "bearer" else "")
-    return traced(caller, request.META.get("HTTP_TRACEPARENT", ""))
+    """Worked out once for a request, which so counts once against its key's rate."""
+    if CALLER not in request.META:
+        scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+        request.META[CALLER] = authenticate(secret.strip() if scheme.lower() == "bearer" else "")
+    return traced(request.META[CALLER], request.META.get("HTTP_TRACEPARENT", ""))
 
 
 def traced(caller: Caller, traceparent: str) -> Caller:

@@ -13,7 +13,7 @@ from fanout_apps.fanouts.stopping import in_lock_order, tree_lock
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.control import RetryRequest
 from fanout_platform.contracts.fanouts import Status
-from fanout_platform.errors import Conflict
+from fanout_platform.errors import Conflict, not_found
 
 
 def retry(caller: Caller, request: RetryRequest) -> Status:
@@ -28,6 +28,8 @@ def retry(caller: Caller, request: RetryRequest) -> Status:
     finish_stopping(root.id)
     with tree_lock(root.id):
         tree = list(in_lock_order(root.subtree()).order_by("id"))
+        if not tree:  # it has just been pruned
+            raise not_found("fan-out", request.fanout_id)
         renew(tree[0], request.max_cost_usd, request.timeout_seconds)
         reopened = reopen(tree, keys)
         events.record_action(caller, "retried", root, runs=reopened)

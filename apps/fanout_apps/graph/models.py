@@ -9,3 +9,12 @@ class Gap(models.Model):
 
     class Meta:
         db_table = "fanout_graph_gap"
+
+
+class Use(models.Model):
+    """One row, from the first time that anything is projected: a Neo4j may hold nodes of ours."""
+
+    id = models.BooleanField(primary_key=True, default=True)
+
+    class Meta:
+        db_table = "fanout_graph_use"

@@ -1,16 +1,15 @@
 """The outbox's `graph` consumer, and forgetting what it stored."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from django.db import transaction
 
-from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.models import Fanout, Run
+from fanout_apps.fanouts.models import Run
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.graph import store
-from fanout_apps.graph.models import Gap
+from fanout_apps.graph.models import Gap, Use
 from fanout_apps.graph.reading import read
 from fanout_apps.graph.store import OWNED
 from fanout_apps.tenants.scope import tenant_scope
@@ -68,6 +67,7 @@ def project(run_keys: list[int]) -> None:
         query(WIDEN_GAP, [min(run_keys)])
         return
     store.prepare()
+    Use.objects.get_or_create()  # before the runs are read, so that no deletion can miss it
     by_tenant = defaultdict(set)
     for tenant_id, key in Run.all_tenants.filter(id__in=run_keys).values_list("tenant_id", "id"):
         by_tenant[tenant_id].add(key)
@@ -84,23 +84,26 @@ def fill_gap() -> None:
                 SQL.run("queue_ended_runs", consumer=CONSUMER, first=first)
 
 
-def forget_fanouts(tenant_id: int, fanout_keys: Iterable[int]) -> None:
-    """Call it before their rows are deleted. While Neo4j is down it raises `Unavailable`."""
-    if store.url():
-        rows = Fanout.all_tenants.filter(tenant_id=tenant_id, id__in=list(fanout_keys))
-        public_ids = [ids.fanout_id(uuid) for uuid in rows.values_list("uuid", flat=True)]
-        parameters = {**store.owner(tenant_id), "fanouts": public_ids}
-        _delete(f"{FANOUTS} MATCH (f)<-[:ORIGINATED_FROM]-(n:Execution)", parameters)
-        _delete(f"{FANOUTS} WITH f AS n", parameters)
-        for label in SHARED:
-            _delete(f"MATCH (n:{label} {{{OWNED}}}) WHERE NOT (n)--()", parameters)
+def has_projected() -> bool:
+    return Use.objects.exists()
+
+
+def forget_fanouts(owner: Mapping[str, str], fanout_ids: list[str]) -> None:
+    """While Neo4j is down this raises `Unavailable`, as do the two below."""
+    parameters = {**owner, "fanouts": fanout_ids}
+    _delete(f"{FANOUTS} MATCH (f)<-[:ORIGINATED_FROM]-(n:Execution)", parameters)
+    _delete(f"{FANOUTS} WITH f AS n", parameters)
+    for label in SHARED:
+        _delete(f"MATCH (n:{label} {{{OWNED}}}) WHERE NOT (n)--()", parameters)
+
+
+def forget_owner(owner: Mapping[str, str]) -> None:
+    for label in ("Execution", "Fanout", *SHARED):
+        _delete(f"MATCH (n:{label} {{{OWNED}}})", owner)
 
 
 def forget_tenant(tenant_id: int) -> None:
-    """Call it before the tenant is deleted. While Neo4j is down it raises `Unavailable`."""
-    if store.url():
-        for label in ("Execution", "Fanout", *SHARED):
-            _delete(f"MATCH (n:{label} {{{OWNED}}})", store.owner(tenant_id))
+    forget_owner(store.owner(tenant_id))
 
 
 def _delete(match: str, parameters: Mapping[str, Any]) -> None:

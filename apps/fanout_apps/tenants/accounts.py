@@ -3,7 +3,7 @@
 import math
 import re
 import secrets
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated
 
 from django.db.models.functions import Now
@@ -16,8 +16,10 @@ from fanout_platform.contracts.base import Count, Request, Role, Text
 from fanout_platform.contracts.fanouts import WIDEST
 from fanout_platform.errors import FanoutError, NotFound
 from fanout_platform.limits import DESCENDANTS_PER_WIDTH
+from fanout_platform.spans import FOREVER, as_age
 
 SLUG = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
+SHORTEST_RETENTION = timedelta(minutes=1)
 
 
 class Limits(Request):
@@ -28,6 +30,7 @@ class Limits(Request):
     descendants: Count | None = None
     concurrency: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     capabilities: list[Text] | None = None
+    retention: Text | timedelta | None = None  # an age, or FOREVER
 
 
 def create_tenant(name: str) -> Tenant:
@@ -43,14 +46,24 @@ def create_tenant(name: str) -> Tenant:
 
 
 def create_key(
-    tenant_name: str, role: Role, *, name: str = "", expires_at: datetime | None = None
+    tenant_name: str,
+    role: Role,
+    *,
+    name: str = "",
+    expires_at: datetime | None = None,
+    rate: int | None = None,
 ) -> tuple[ApiKey, str]:
     """A new key and its secret, which is never stored."""
     public_id = f"key_{secrets.token_hex(6)}"
     secret = f"{public_id}_{secrets.token_hex(24)}"
     with tenant_scope(find_tenant(tenant_name).id):
         key = ApiKey.objects.create(
-            public_id=public_id, digest=digest(secret), role=role, name=name, expires_at=expires_at
+            public_id=public_id,
+            digest=digest(secret),
+            role=role,
+            name=name,
+            expires_at=expires_at,
+            rate=rate,
         )
     return key, secret
 
@@ -72,9 +85,23 @@ def set_limits(organization_name: str, limits: Limits) -> Organization:
     changes = limits.model_dump(exclude_none=True)
     if limits.concurrency == 0:
         changes["concurrency"] = None
+    if limits.retention is not None:
+        changes["retention"] = _retention(limits.retention)
     if limits.width and limits.width > organization.width and not limits.descendants:
         lifted = math.ceil(limits.width * DESCENDANTS_PER_WIDTH)
         changes["descendants"] = max(organization.descendants, lifted)
     Organization.objects.filter(id=organization.id).update(**changes)
     organization.refresh_from_db()
     return organization
+
+
+def _retention(given: timedelta | str) -> timedelta | None:
+    if given == FOREVER:
+        return None
+    if (age := as_age(given, f"Unless it is {FOREVER!r}, the retention")) < SHORTEST_RETENTION:
+        raise FanoutError(
+            "invalid_age",
+            "A retention under 1m would delete results before callers can read them. "
+            f"To keep everything, give {FOREVER!r}.",
+        )
+    return age

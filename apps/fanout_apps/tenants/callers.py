@@ -4,13 +4,14 @@ import hashlib
 from dataclasses import dataclass
 
 from fanout_apps.tenants.models import Tenant
+from fanout_apps.tenants.rates import count_request
 from fanout_platform.contracts.base import Role
 from fanout_platform.database import query
 from fanout_platform.errors import NotFound, Unauthorized
 
 # Every request pays for this query, and the ORM would triple its cost.
 VALID_KEY = """
-SELECT tenant_id, role, public_id FROM fanout_key
+SELECT tenant_id, role, public_id, rate FROM fanout_key
 WHERE digest = %s AND revoked_at IS NULL AND (expires_at IS NULL OR expires_at > now())
 """
 
@@ -37,6 +38,7 @@ def digest(secret: str) -> str:
 
 def authenticate(secret: str) -> Caller:
     for key in query(VALID_KEY, [digest(secret)]):
+        count_request(key.public_id, key.rate)
         return Caller(key.tenant_id, key.public_id, Role(key.role))
     raise Unauthorized(
         "unauthorized",

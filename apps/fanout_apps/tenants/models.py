@@ -23,6 +23,9 @@ class Organization(models.Model):
     capabilities = ArrayField(
         models.TextField(), default=list, blank=True, help_text="Globs. Empty allows all."
     )
+    retention = models.DurationField(
+        null=True, blank=True, help_text="How long finished work is kept. Empty is for ever."
+    )
     created_at = models.DateTimeField(db_default=Now(), editable=False)
 
     class Meta:
@@ -75,6 +78,9 @@ class ApiKey(TenantOwned):
     digest = models.TextField(unique=True, editable=False)
     name = models.TextField(blank=True)
     role = models.TextField(choices=[(role.value, role.value) for role in Role])
+    rate = models.PositiveIntegerField(
+        null=True, blank=True, help_text="Requests a second. Empty is FANOUT_KEY_RATE."
+    )
     created_at = models.DateTimeField(db_default=Now(), editable=False)
     expires_at = models.DateTimeField(null=True, blank=True)
     revoked_at = models.DateTimeField(null=True, blank=True)

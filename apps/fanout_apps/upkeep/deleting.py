@@ -1,0 +1,103 @@
+"""Deleting rows, and the chores that finish a deletion.
+
+The graph cannot share a transaction, and a reader or an indexer that was at work meanwhile may
+still write. So a deletion is made in the graph afterwards, and in both stores once more, later.
+"""
+
+import math
+import time
+from collections import Counter
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models.functions import Now
+
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.models import Event, Outbox
+from fanout_apps.graph import projecting, store
+from fanout_apps.recall import indexing
+from fanout_apps.upkeep.models import Chore
+from fanout_apps.upkeep.statements import SQL
+from fanout_platform.database import Lock, locked
+
+LATE_WRITES = timedelta(minutes=5)
+
+
+def delete_trees(tenant_key: int, roots: list[int], cutoff: datetime) -> Counter[str]:
+    """Delete those that had wholly ended by `cutoff`, in one transaction. A retry waits its turn."""
+    with locked(*((Lock.TREE, root) for root in roots)):
+        SQL.run("by_index")
+        if not (trees := SQL.run("finished_trees", roots=roots, cutoff=cutoff)):
+            return Counter()
+        keys = [key for tree in trees for key in tree.keys]
+        SQL.run("delete_trees", keys=keys)
+        indexing.forget_fanouts(tenant_key, keys)
+        leave_chores(tenant_key, keys, [uuid for tree in trees for uuid in tree.uuids])
+    return tally(trees)
+
+
+def tally(trees: list[Any]) -> Counter[str]:
+    fanouts, runs = sum(len(tree.keys) for tree in trees), sum(tree.runs for tree in trees)
+    return Counter(trees=len(trees), fanouts=fanouts, runs=runs)
+
+
+def delete_loose_rows(tenant_key: int) -> None:
+    """What a tenant has beside its trees, and beside the rows that cascade from its own."""
+    Event.all_tenants.filter(tenant_id=tenant_key).delete()
+    Outbox.all_tenants.filter(tenant_id=tenant_key).delete()
+    indexing.forget_tenant(tenant_key)
+
+
+def leave_chores(
+    tenant_key: int, keys: list[int] | None = None, uuids: list[UUID] | None = None
+) -> None:
+    common: dict[str, Any] = {"tenant_key": tenant_key, "owner": store.owner(tenant_key)}
+    later = Now() + LATE_WRITES
+    Chore.objects.bulk_create(
+        [
+            Chore(store=Chore.Store.GRAPH, due_at=Now(), fanout_uuids=uuids, **common),
+            Chore(store=Chore.Store.GRAPH, due_at=later, fanout_uuids=uuids, **common),
+            Chore(store=Chore.Store.POSTGRES, due_at=later, fanout_keys=keys, **common),
+        ]
+    )
+
+
+def do_chores(deadline: float = math.inf) -> None:
+    """Those that are due and that this process can do. With Neo4j down it raises `Unavailable`."""
+    while time.monotonic() < deadline and _do_one(Chore.Store.POSTGRES):
+        pass
+    if store.url() or not projecting.has_projected():
+        while time.monotonic() < deadline and _do_one(Chore.Store.GRAPH):
+            pass
+
+
+def graph_is_behind() -> bool:
+    due = Chore.objects.filter(store=Chore.Store.GRAPH, due_at__lte=Now())
+    return due.exists() and projecting.has_projected()
+
+
+@transaction.atomic
+def _do_one(where: Chore.Store) -> bool:
+    due = Chore.objects.filter(store=where, due_at__lte=Now()).order_by("due_at")
+    if not (chore := due.select_for_update(skip_locked=True).first()):
+        return False
+    if where == Chore.Store.GRAPH:
+        _delete_nodes(chore)
+    elif chore.fanout_keys is None:
+        delete_loose_rows(chore.tenant_key)
+    else:
+        SQL.run("by_index")
+        SQL.run("delete_trees", keys=chore.fanout_keys)
+    chore.delete()
+    return True
+
+
+def _delete_nodes(chore: Chore) -> None:
+    if not projecting.has_projected():
+        return
+    if chore.fanout_uuids is None:
+        projecting.forget_owner(chore.owner)
+    else:
+        projecting.forget_fanouts(chore.owner, list(map(ids.fanout_id, chore.fanout_uuids)))

@@ -1,0 +1,66 @@
+"""What the soak and the limits share: the real commands, running on a scratch home."""
+
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import httpx2
+import psutil
+
+from fanout_platform import admin
+
+
+@contextmanager
+def command(*words, **options):
+    process = psutil.Popen([sys.executable, "-m", "fanout_platform.cli", *words], **options)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
+            process.wait(40)
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+@contextmanager
+def web(**options):
+    """A web process that is ready. Its address is `.url`."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with command("serve", f"--port={port}", **options) as process:
+        process.url = f"http://127.0.0.1:{port}"
+        until(lambda: is_ready(process.url), process)
+        yield process
+
+
+@contextmanager
+def worker(source, **options):
+    from fanout_apps.fanouts.models import Worker
+
+    with command("worker", f"--capabilities={source}", "--processes=1", **options) as process:
+        until(Worker.live.exists, process)
+        yield process
+
+
+def is_ready(url):
+    with suppress(httpx2.TransportError):
+        return httpx2.get(f"{url}/readyz", trust_env=False).is_success
+
+
+def until(condition, process):
+    while not condition():
+        assert process.poll() is None, f"{process.args} ended"
+        time.sleep(0.1)
+
+
+def key_of(tenant, **limits):
+    admin.create_tenant(tenant)
+    admin.limits(tenant.partition("/")[0], **limits)
+    return admin.create_key(tenant, "dispatcher").key
+
+
+def family(process):
+    return [process, *process.children(recursive=True)]
