@@ -1,4 +1,4 @@
-"""Steady load with pruning on. It fails unless throughput, memory, connections and tables level off.
+"""Steady load with pruning on: throughput, memory, connections and tables must level off.
 
 Each second it dispatches 500 children over HTTP, a fifth of them nested, and reads the aggregates.
 A figure is level if its mean over the last quarter is no worse than over the quarter before.

@@ -18,6 +18,7 @@ def test_a_burst_passes_and_then_the_rate_holds(monkeypatch, settings):
                 rates.count_request(key, rate)
             except FanoutError:
                 return passed
+        return None
 
     assert passing("slow", 8) == 40
     now[0] += 2

@@ -26,7 +26,7 @@ LATE_WRITES = timedelta(minutes=5)
 
 
 def delete_trees(tenant_key: int, roots: list[int], cutoff: datetime) -> Counter[str]:
-    """Delete those that had wholly ended by `cutoff`, in one transaction. A retry waits its turn."""
+    """Delete those that had wholly ended by `cutoff`, in one transaction. A retry waits."""
     with locked(*((Lock.TREE, root) for root in roots)):
         SQL.run("by_index")
         if not (trees := SQL.run("finished_trees", roots=roots, cutoff=cutoff)):

@@ -4,7 +4,7 @@ from django.db.models.functions import Now
 
 
 class Chore(models.Model):
-    """What a deletion leaves to be done later. It commits with the deletion, and outlives tenants."""
+    """What a deletion leaves for later. It commits with the deletion, and outlives its tenant."""
 
     class Store(models.TextChoices):
         POSTGRES = "postgres"
