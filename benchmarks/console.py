@@ -1,7 +1,7 @@
 """How long each page of the console takes over HTTP, among 1,000,000 runs of the last 24 hours."""
 
 import os
-import re
+import socket
 import statistics
 import subprocess
 import sys
@@ -112,7 +112,7 @@ def pages():
 
 
 def sessions():
-    """The cookies of a superuser, and of a member of both organizations, whose rows are filtered."""
+    """The cookies of a superuser, and of a member of every organization."""
     from django.contrib.auth.models import User
     from django.test import Client
 
@@ -151,13 +151,15 @@ def main():
     set_up_django()
     from django.conf import settings
 
-    command = [Path(sys.executable).with_name("fanout"), "serve", "--port", "0"]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [Path(sys.executable).with_name("fanout"), "serve", "--port", str(port)]
     try:
         fill()
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
             try:
-                said = (re.search(r"Serving on (http://[\d.:]+)", line) for line in server.stderr)
-                measure(f"{next(filter(None, said))[1]}/admin/")
+                next(line for line in server.stderr if "Serving on" in line)
+                measure(f"http://127.0.0.1:{port}/admin/")
             finally:
                 server.terminate()
     finally:
