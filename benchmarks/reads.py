@@ -1,9 +1,8 @@
-"""Reads over HTTP among 1,000,000 runs, beside a bare SELECT, and how long the command takes."""
+"""Reads over HTTP among 1,000,000 runs, beside a bare SELECT."""
 
 import os
 import random
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -49,13 +48,6 @@ def time_reads(client, db):
         ours = median_ms(read, arguments)
         select = median_ms(lambda *query: db.execute(*query).fetchall(), bare)
         print(f"{title}: {ours:.1f} ms (bare SELECT {select:.2f} ms)")
-    return fanouts[0][0]
-
-
-def time_commands(fanout, *commands):
-    for command in commands:
-        took = median_ms(fanout, [command] * 9)
-        print(f"fanout {command[0]}: {took / 1000:.2f} s")
 
 
 def main(home):
@@ -73,29 +65,12 @@ def main(home):
             timed(peer, [jobs(100)])
         copy_history(server.url, STORED)
         with psycopg.connect(server.url, autocommit=True) as db:
-            fanout_id = time_reads(next(peer.clients), db)
-        os.environ.update(FANOUT_URL=peer.url, FANOUT_API_KEY=peer.key)
-        time_commands(peer_fanout.fanout, ["--help"], ["status", fanout_id])
+            time_reads(next(peer.clients), db)
     finally:
         peer.close()
         server.stop(immediate=True)
 
 
-def time_second_up(home):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("FANOUT_")}
-    command = [Path(sys.executable).with_name("fanout"), "up", "--port", "0", "--json"]
-    for _ in range(2):
-        start = time.perf_counter()
-        with subprocess.Popen(
-            command, env=environment | {"FANOUT_HOME": home}, stdout=subprocess.PIPE
-        ) as up:
-            assert up.stdout.readline()
-            took = time.perf_counter() - start
-            up.terminate()
-    print(f"a second fanout up: ready in {took:.1f} s")
-
-
 if __name__ == "__main__":
-    for part in (main, time_second_up):
-        with tempfile.TemporaryDirectory(prefix="fanout-bench-") as scratch:
-            part(scratch)
+    with tempfile.TemporaryDirectory(prefix="fanout-bench-") as scratch:
+        main(scratch)

@@ -108,11 +108,11 @@ class Client(Peer):
         return [fanout_platform.Client.local(name) for name in names]
 
     def _remote(self):
-        self.key = key = fanout("keys", "create", TENANT, "--role", "dispatcher").strip()
+        key = fanout("keys", "create", TENANT, "--role", "dispatcher").strip()
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self.server = subprocess.Popen([FANOUT, "serve", "--port", str(port)], stdout=2)
-        self.url = url = f"http://127.0.0.1:{port}"
+        url = f"http://127.0.0.1:{port}"
         if opt("via", None) == "mcp":
             self.coordinator = Coordinator(url, key)
         return [fanout_platform.Client(url, key)]
