@@ -32,6 +32,7 @@ class _Node:
     tallies: dict[Any, _Tally] = field(default_factory=dict)
     uncounted: set[Any] = field(default_factory=set)
     members: dict[str, "_Node"] = field(default_factory=dict)
+    seen: int = 0
     kept: Any = None  # the first scalar, or the items of all lists
     kept_bytes: int = 0
     overflowed: bool = False
@@ -85,6 +86,7 @@ class _Merger:
         return not node.overflowed
 
     def _count(self, node: _Node, identity: Any, sample: Any, run_id: str) -> None:
+        node.seen += 1
         if not (tally := node.tallies.get(identity)):
             if self.values >= MOST_VALUES and len(node.tallies) > 1:
                 self.dropped = True
@@ -148,10 +150,16 @@ def _agreed(node: _Node) -> Any:
     return {key: _agreed(each) for key, each in node.members.items() if len(each.tallies) == 1}
 
 
+def _all_differ(node: _Node) -> bool:
+    return node.seen == _distinct(node) > SHOWN_VALUES
+
+
 def _fit(disputed: list[tuple[str, _Node]]) -> list[dict[str, Any]]:
     conflicts, size = [], len("[")
     for pointer, node in disputed:
         commonest = sorted(node.tallies.values(), key=lambda tally: -tally.count)[:SHOWN_VALUES]
+        if _all_differ(node):
+            del commonest[1:]  # such as a path or a count: more samples would tell nothing
         conflict = {
             "key": pointer,
             "distinct": _distinct(node),

@@ -140,6 +140,15 @@ def test_disagreement_on_a_thousand_keys_stays_small(client, finished):
     assert [(each.key, each.distinct) for each in done.conflicts[:2]] == [("/rare", 2), ("/k0", 20)]
 
 
+def test_a_key_on_which_none_agree_shows_one_sample(client, finished):
+    outputs = [{"path": n, "pair": n % 19, "few": n} for n in range(20)]
+    for output in outputs[3:]:
+        del output["few"]
+    conflicts = client.aggregate(finished(outputs)).conflicts
+    shown = [(each.key, each.distinct, len(each.values)) for each in conflicts]
+    assert shown == [("/few", 3, 3), ("/pair", 19, 3), ("/path", 20, 1)]
+
+
 @pytest.mark.parametrize("cursor", ["abc", "9" * 30, "-1", "²"])
 def test_a_made_up_cursor_is_refused(client, finished, cursor):
     with refused("invalid_request", "cursor"):
