@@ -69,7 +69,9 @@ class Capability:
 
     @cached_property
     def input_schema(self) -> dict[str, Any]:
-        return TypeAdapter(self.input_type).json_schema()
+        from fanout_platform.schemas import schema_of
+
+        return schema_of(self.input_type)
 
     @cached_property
     def convert(self) -> Callable[[Any], Any] | None:

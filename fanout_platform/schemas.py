@@ -2,20 +2,53 @@
 
 import json
 import re
-from functools import lru_cache
+from datetime import date, datetime, time, timedelta
+from functools import cache, lru_cache
 from typing import Any
+from uuid import UUID
 
 import jsonschema_rs
+from pydantic import TypeAdapter, ValidationError
 
 from fanout_platform.errors import FanoutError
 from fanout_platform.summaries import clip
 
 SURROGATE = re.compile("[\ud800-\udfff]")
+# A schema with this key is of a type that parses text in its own way, so a format is only a hint.
+OWN_PARSING = "x-own-parsing"
+FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timedelta, "uuid": UUID}
+_adapter = cache(TypeAdapter)
+
+
+class _Format:
+    """Checks by the parser that the run will use. The standard's would refuse a naive time."""
+
+    def __init__(self, schema: Any, name: Any, path: Any) -> None:
+        self.name = name
+        self.kind = FORMATS.get(str(name).rstrip("12345678"))  # uuid4 is a uuid
+
+    def validate(self, value: Any) -> None:
+        if self.kind and isinstance(value, str):
+            try:
+                _adapter(self.kind).validate_python(value)
+            except ValidationError as error:
+                cause = error.errors()[0]["msg"]
+                raise ValueError(f"{clip(value, 60)!r} is no {self.name}. {cause}") from None
 
 
 @lru_cache(maxsize=1024)
-def _validator(schema: str) -> Any:
-    return jsonschema_rs.validator_for(json.loads(schema), offline=True)
+def _validator(text: str) -> Any:
+    schema = json.loads(text)
+    unchecked = isinstance(schema, dict) and schema.get(OWN_PARSING)
+    keywords: Any = None if unchecked else {"format": _Format}
+    return jsonschema_rs.validator_for(schema, keywords=keywords, offline=True)
+
+
+def schema_of(kind: Any) -> dict[str, Any]:
+    adapter = TypeAdapter(kind)
+    schema = adapter.json_schema()
+    parses = re.search("'function-(before|wrap|plain)'", repr(adapter.core_schema))
+    return schema | {OWN_PARSING: True} if parses and '"format"' in json.dumps(schema) else schema
 
 
 def check_input(schema: str, serialized: str, index: int, capability_name: str) -> None:
