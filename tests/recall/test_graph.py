@@ -11,7 +11,7 @@ from fanout_apps.tenants.models import Tenant
 from fanout_apps.tenants.scope import tenant_scope
 from fanout_apps.upkeep import deleting
 from fanout_platform import admin
-from fanout_platform.errors import FanoutError, NotFound, Unavailable
+from fanout_platform.errors import Conflict, FanoutError, NotFound, Unavailable
 from fanout_platform.local.neo4j import EmbeddedNeo4j
 from tests.support import remembering
 from tests.support.fixtures import CAPABILITIES
@@ -218,7 +218,7 @@ def test_turning_the_graph_on_later_gives_all_of_it(
         note(client, f"note {n}", "grep")
         drain("graph")
     assert "graph" not in outbox.lag()
-    with pytest.raises(Unavailable, match=r"graph_unavailable.*fanout up --graph"):
+    with pytest.raises(Conflict, match=r"graph_unavailable.*fanout up --graph"):
         client.graph("usage", tool="grep")
     settings.FANOUT_NEO4J_URL = neo4j.url
     processes.start(FANOUT, "indexer", FANOUT_NEO4J_URL=neo4j.url, **endpoint.environment)

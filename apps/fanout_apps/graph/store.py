@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from neo4j import Driver
 
 QUERY_SECONDS = 60
+NO_GRAPH = "There is no Neo4j. Start one with `fanout up --graph`, or set FANOUT_NEO4J_URL."
 # Every node carries these. The time tells a tenant from a deleted one that had its name.
 OWNED = "orgId: $orgId, workspaceId: $workspaceId, tenantSince: $tenantSince"
 # Each tenant has its own node for a capability or a tool, whose key is this and then its name.
@@ -64,10 +65,7 @@ def prepare(*, again: bool = False) -> None:
 @contextmanager
 def _connection() -> Iterator[tuple["Driver", str | None]]:
     if not (address := url()):
-        raise Unavailable(
-            "graph_unavailable",
-            "There is no Neo4j. Start one with `fanout up --graph`, or set FANOUT_NEO4J_URL.",
-        )
+        raise Unavailable("graph_unavailable", NO_GRAPH)
     from neo4j import exceptions
 
     try:

@@ -9,7 +9,7 @@ from fanout_apps.graph.store import OWNED
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.graph import GraphAnswer, GraphRequest, GraphRun, Touched
 from fanout_platform.database import borrowed_connection
-from fanout_platform.errors import FanoutError
+from fanout_platform.errors import Conflict, FanoutError
 
 
 def _own(node: str) -> str:
@@ -48,6 +48,8 @@ def answer(caller: Caller, request: GraphRequest) -> GraphAnswer:
             find_fanout(subject)
         if request.run_id is not None:
             find_run_key(subject)
+    if not store.url():  # no outage, so trying again would not help
+        raise Conflict("graph_unavailable", store.NO_GRAPH)
     if request.template == "touched":
         rows = store.run(TOUCHED, **parameters)
         return GraphAnswer(
