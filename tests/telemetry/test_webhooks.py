@@ -51,6 +51,14 @@ def test_the_delivery_commits_with_the_ending_and_only_for_a_webhook(client, ten
     assert queued() == 0
 
 
+def test_recorded_work_is_not_announced(client, tenant, receiver):
+    admin.create_webhook(tenant.name, receiver.url)
+    client.executions.record(origin_type="external", origin_id="1", summary="Done elsewhere")
+    assert queued() == 0
+    client.dispatch([], name="agent.execution.record")
+    assert queued() == 1
+
+
 def test_failures_are_retried_as_one_message_and_redirects_are_not_followed(
     client, tenant, server, receiver
 ):

@@ -1,7 +1,8 @@
 from django.db import migrations
 
 # Whichever statement writes the event, its deliveries commit with it. The lock keeps a webhook from
-# being deleted before its rows can be seen.
+# being deleted before its rows can be seen. Recorded work is stored as a fan-out, but nobody
+# dispatched one.
 QUEUE = """
 CREATE FUNCTION fanout_queue_webhooks() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
     INSERT INTO fanout_outbox (tenant_id, consumer, keys)
@@ -9,7 +10,11 @@ CREATE FUNCTION fanout_queue_webhooks() RETURNS trigger LANGUAGE plpgsql AS $$ B
     WHERE tenant_id = NEW.tenant_id AND CASE NEW.kind
         WHEN 'agent.execution.finished' THEN 'execution.finished'
         WHEN 'agent.approval.requested' THEN 'approval.requested'
-        ELSE (SELECT 'fanout.finished' FROM fanout_fanout WHERE id = NEW.fanout_id AND id = root_id)
+        ELSE (
+            SELECT 'fanout.finished' FROM fanout_fanout f
+            WHERE id = NEW.fanout_id AND id = root_id AND NOT EXISTS (
+                SELECT FROM fanout_capability c
+                WHERE c.id = f.capability_ids[1] AND c.name = 'agent.execution.record'))
     END = ANY(events)
     FOR KEY SHARE;
     RETURN NULL;
