@@ -141,6 +141,9 @@ class Histories(RuleBasedStateMachine):
             assert endings[fanout.id] == self.reopenings[fanout.id] + bool(fanout.ended_at)
             begun = [run for run in children if run.started_at and run.status in UNFINISHED_RUNS]
             assert len(begun) <= fanout.max_parallel
+            unfinished = [run.position for run in children if run.status in UNFINISHED_RUNS]
+            may_run = sum(each < fanout.max_parallel + fanout.ended for each in unfinished)
+            assert fanout.stop_reason or may_run == min(fanout.max_parallel, len(unfinished))
             below = {each.id for each in fanouts if fanout.id in (each.id, *each.ancestor_keys)}
             assert fanout.descendants == sum(run.fanout_id in below for run in runs) <= 20
             assert fanout.cost_usd == sum(run.cost_usd for run in runs if run.fanout_id in below)

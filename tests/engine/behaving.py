@@ -17,6 +17,7 @@ async def gated(job, ctx):
     with journal.working():
         while not journal.gate.exists() and time.monotonic() < until:
             await asyncio.sleep(0.02)
+        await asyncio.sleep(job.get("linger", 0))
     if "cost" in job:
         await ctx.ausage(input_tokens=10, cost_usd=job["cost"])
     return {"summary": f"attempt {ctx.attempt}"}

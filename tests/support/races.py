@@ -21,13 +21,16 @@ def waiting_for_locks():
     return query("SELECT count(*) FROM pg_locks WHERE NOT granted", None)[0].count
 
 
-def overlap(first, second):
-    """Both results, where `second` starts after `first` has written and before it commits."""
+def overlap(first, second, until=waiting_for_locks):
+    """Both results, where `second` starts after `first` has written and before it commits.
+
+    The commit comes when `second` is done, or has got as far as `until` says.
+    """
     with ThreadPoolExecutor(1) as thread:
         with transaction.atomic():
             earlier = first()
             later = thread.submit(_on_own_connection, second)
-            eventually(lambda: later.done() or waiting_for_locks(), every=0.005)
+            eventually(lambda: later.done() or until(), every=0.005)
         return earlier, later.result()
 
 

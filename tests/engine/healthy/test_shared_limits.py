@@ -31,7 +31,7 @@ def test_a_tenants_concurrency_holds_across_fanouts_and_spares_others(
     client, outcomes, journal, tenant
 ):
     set_limits(tenant.organization.name, Limits(concurrency=2))
-    started = [client.dispatch(journal.tasks("gated", 10)) for _ in range(2)]
+    started = [client.dispatch(journal.tasks("gated", 30, linger=0.03)) for _ in range(2)]
     journal.wait_for("start", 2)
     assert Client.local(TenantFactory().name).map("test.echo", [1], wait_seconds=60).finished
     journal.open_gate()

@@ -1,0 +1,46 @@
+from fanout_apps.fanouts import attempts
+from fanout_apps.fanouts.setbacks import Kind
+from tests.core.trees import grow, run_ids, statuses
+from tests.support.by_hand import indexes
+from tests.support.refusals import refused
+
+
+def test_retry_reopens_a_tree_and_keeps_successes_and_steps(client, start, hand):
+    root = start(1)
+    top, middle, leaf = grow(hand)
+    hand.write(attempts.store_step, top, "plan", '"kept"')
+    hand.complete([leaf])
+    client.cancel(root)
+    assert not client.retry(root).finished
+    again = hand.claim()
+    assert [each.run for each in again] == [top.run, middle.run, leaf.run + 1]
+    assert hand.complete([top]) == 0
+    assert hand.write(attempts.load_step, again[0], "plan") == '"kept"'
+    hand.dispatch(again[0], 1)
+    hand.complete(again)
+    assert statuses(client, root) == ["completed"] * 3
+
+
+def test_retry_renews_the_allowance_of_lost_attempts(client, start, hand):
+    root = start(1)
+    for total in (3, 6):
+        while claimed := hand.claim():
+            hand.set_back(claimed, Kind.LOST)
+        assert [run.attempts for run in client.results(root)] == [total]
+        client.retry(root)
+
+
+def test_retry_with_run_ids_reopens_only_those(client, finished, hand):
+    root = finished([1, ValueError(), ValueError()])
+    succeeded, _, chosen = run_ids(client, root)
+    client.retry(root, run_ids=[succeeded, chosen])
+    assert indexes(hand.claim()) == [2]
+
+
+def test_only_a_finished_root_can_be_retried(client, start, hand):
+    root = start(1)
+    nested = hand.dispatch(hand.claim()[0], 0)
+    with refused("not_finished"):
+        client.retry(root)
+    with refused("not_root", root):
+        client.retry(nested)
