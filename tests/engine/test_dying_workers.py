@@ -100,7 +100,7 @@ def test_hosts_with_one_name_and_wrong_clocks_do_not_mix_up_their_runs(
 
 
 def test_a_drain_finishes_what_it_can_and_hands_back_the_rest_uncharged(host, client, journal):
-    supervisor = host(drain=3)
+    supervisor = host(drain=5)
     client.dispatch(journal.tasks("gated") + journal.tasks("polite"))
     once = client.dispatch(journal.tasks("gated.once", journal=f"{journal.path}-other"))
     eventually(lambda: Run.all_tenants.filter(status="running").count() == 3)

@@ -14,7 +14,9 @@ def codes(client, started):
 
 
 def test_max_parallel_is_exact_across_workers(client, outcomes, journal):
-    started = client.dispatch(journal.tasks("gated", 60, seconds=0.1), max_parallel=11)
+    started = client.dispatch(journal.tasks("gated", 60, linger=0.05), max_parallel=11)
+    journal.wait_for("start", 11)
+    journal.open_gate()
     assert {run.status for run in outcomes(started)} == {"completed"}
     assert (journal.peak(), len(set(journal.noted("start")))) == (11, 2)
 

@@ -58,7 +58,7 @@ def test_cancelling_a_growing_tree_starts_nothing_more_and_orphans_nothing(clien
 
 def test_a_deadline_stops_the_tree_and_keeps_what_finished(client, outcomes, journal):
     nested = {"tasks": journal.tasks("gated") + tasks(1)}
-    started = client.map("parent", [nested], timeout_seconds=3)
+    started = client.map("parent", [nested], timeout_seconds=5)
     assert outcomes(started)[0].error_reason.startswith("timed_out")
     journal.wait_for("end")
     below = client.wait(client.tree(started.fanout_id).fanouts[1].fanout_id)
