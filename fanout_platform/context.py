@@ -64,6 +64,16 @@ def _async_twin(
     return twin
 
 
+class SiblingList(list[Sibling]):
+    """A list that also reads like the reply of `Client.siblings`."""
+
+    next_cursor = None
+
+    @property
+    def siblings(self) -> list[Sibling]:
+        return self
+
+
 class Context:
     def __init__(
         self,
@@ -88,9 +98,9 @@ class Context:
         """True once this attempt is cancelled, timed out or reclaimed. Its result is void."""
         return self.backend.cancelled
 
-    def siblings(self) -> list[Sibling]:
+    def siblings(self) -> SiblingList:
         """The other children of this run's fan-out, with summaries and no payloads."""
-        return self._read(SIBLINGS, run_id=self.run_id).siblings
+        return SiblingList(self._read(SIBLINGS, run_id=self.run_id).siblings)
 
     def result(self, /, run_id: str, **options: Any) -> Result:
         """The whole record of any run in this tenant."""

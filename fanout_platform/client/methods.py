@@ -34,6 +34,7 @@ POLL_SECONDS = 50  # many proxies cut a request that has been silent for a minut
 def request_for(
     operation: Operation[Any], args: tuple[Any, ...], fields: dict[str, Any]
 ) -> Request:
+    args, fields = _by_name(operation, args, fields)
     if len(args) > len(operation.positional):
         raise TypeError(
             f"{operation.command} takes {', '.join(operation.positional) or 'nothing'} by "
@@ -43,11 +44,24 @@ def request_for(
     for name in fields.keys() & {"tasks", "run_ids"}:
         if isinstance(fields[name], Iterable) and not isinstance(fields[name], str | dict):
             fields[name] = list(fields[name])
-    request = operation.request.parse(fields)
+    request = operation.request.parse(operation.request.without_nulls(fields))
     if isinstance(request, fanouts.DispatchOptions) and not request.idempotency_key:
         # The client repeats a call whose reply was lost, and the key makes that safe.
         request.idempotency_key = fanouts.AUTOMATIC_KEY + uuid.uuid4().hex
     return request
+
+
+def _by_name(
+    operation: Operation[Any], args: tuple[Any, ...], fields: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """People also pass a whole request, the stages alone, or a graph template's subject."""
+    if len(args) == 1 and isinstance(args[0], dict):
+        return (), operation.request.by_python_names(args[0]) | fields
+    if operation is executions.START and len(args) == 1:
+        return (), {"stages": args[0], **fields}
+    if operation is graph.GRAPH and len(args) == 2:
+        return args[:1], {graph.SUBJECTS.get(args[0], "tool"): args[1], **fields}
+    return args, fields
 
 
 class Method(Generic[R]):
@@ -158,6 +172,8 @@ class Executions(Group[C]):
 class Approvals(Group[C]):
     list = serving(approvals.LIST)
     decide = serving(approvals.DECIDE)
+    approve = _deciding("approve")
+    reject = _deciding("reject")
 
 
 class Methods:
@@ -190,3 +206,12 @@ class Methods:
     metrics = serving(METRICS)
     recall = serving(memory.RECALL)
     graph = serving(graph.GRAPH)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """`executions_start` is `executions.start`."""
+            group, _, method = name.partition("_")
+            if group in ("executions", "approvals"):
+                return getattr(getattr(self, group), method)
+            return object.__getattribute__(self, name)

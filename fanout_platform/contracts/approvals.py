@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from fanout_platform.contracts.base import Cursor, Operation, Reply, Request, Role
+from fanout_platform.contracts.base import Cursor, Listing, Operation, Reply, Request, Role
 from fanout_platform.contracts.fanouts import PageSize
 
 ApprovalStatus = Literal["pending", "approved", "rejected", "withdrawn"]
@@ -43,7 +43,7 @@ class Approval(Reply):
     note: str | None
 
 
-class ApprovalList(Reply):
+class ApprovalList(Listing):
     approvals: list[Approval]
     next_cursor: str | None
 

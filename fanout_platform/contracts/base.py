@@ -61,6 +61,18 @@ class Request(BaseModel):
         except ValidationError as error:
             raise FanoutError("invalid_request", describe_mistakes(error)) from None
 
+    @classmethod
+    def by_python_names(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        names = {field.alias: name for name, field in cls.model_fields.items()}
+        return {names.get(key) or key: value for key, value in fields.items()}
+
+    @classmethod
+    def without_nulls(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Programs and models write null for an option that they leave alone."""
+        options = [(n, f.alias) for n, f in cls.model_fields.items() if not f.is_required()]
+        names = {name for spellings in options for name in spellings}
+        return {k: value for k, value in fields.items() if value is not None or k not in names}
+
     def wire(self) -> dict[str, Any]:
         return _wire_fields(self)
 
@@ -72,6 +84,22 @@ class Reply(BaseModel):
 
     def wire(self) -> dict[str, Any]:
         return _wire_fields(self)
+
+
+class Listing(Reply):
+    # A reply whose first field is a list stands in for it, as in `for each in client.list()`.
+
+    def __iter__(self) -> Any:
+        return iter(self._items())
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._items()[index]
+
+    def _items(self) -> Any:
+        return getattr(self, next(iter(type(self).model_fields)))
 
 
 def _wire_fields(model: BaseModel) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fanout_platform.contracts.base import Operation, Reply, Request
+from fanout_platform.contracts.base import Listing, Operation, Reply, Request
 
 
 class CapabilitiesRequest(Request):
@@ -18,7 +18,7 @@ class CatalogEntry(Reply):
     workers: int
 
 
-class Catalog(Reply):
+class Catalog(Listing):
     capabilities: list[CatalogEntry]
     max_tasks: int  # in one dispatch
 

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from fanout_platform.contracts.base import (
     Cursor,
+    Listing,
     Operation,
     Reply,
     Request,
@@ -131,7 +132,7 @@ class Execution(ExecutionSummary):
     next_offset: int | None = None
 
 
-class ExecutionList(Reply):
+class ExecutionList(Listing):
     executions: list[ExecutionSummary]
     next_cursor: str | None
 

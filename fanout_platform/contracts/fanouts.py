@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 from fanout_platform.contracts.base import (
     Count,
     Cursor,
+    Listing,
     Operation,
     Reply,
     Request,
@@ -162,7 +163,7 @@ class Status(Counts):
     ended_at: datetime | None
 
 
-class FanoutList(Reply):
+class FanoutList(Listing):
     fanouts: list[Status]
     next_cursor: str | None
 

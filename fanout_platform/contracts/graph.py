@@ -9,6 +9,7 @@ from fanout_platform.contracts.fanouts import PAGE_SIZE, PageSize, RunStatus
 from fanout_platform.contracts.memory import OriginType
 
 Template = Literal["touched", "lineage", "usage"]
+SUBJECTS = {"touched": "fanoutId", "lineage": "runId", "usage": "tool"}
 
 
 class GraphRequest(Request):

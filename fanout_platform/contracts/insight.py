@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from fanout_platform.contracts.base import Cursor, Operation, Reply
+from fanout_platform.contracts.base import Cursor, Listing, Operation, Reply
 from fanout_platform.contracts.fanouts import (
     PAGE_SIZE,
     Counts,
@@ -58,7 +58,7 @@ class TreeNode(Counts):
     parent_run_id: str | None
 
 
-class Tree(Reply):
+class Tree(Listing):
     """The fan-out and those below it, each after its parent."""
 
     fanouts: list[TreeNode]
@@ -77,7 +77,7 @@ class Event(Reply):
     traceback: str | None = None
 
 
-class Events(Reply):
+class Events(Listing):
     events: list[Event]
     next_cursor: str | None
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from fanout_platform.contracts.base import Cursor, Operation, Reply, Request
+from fanout_platform.contracts.base import Cursor, Listing, Operation, Reply, Request
 from fanout_platform.contracts.fanouts import PAGE_SIZE, FanoutRequest, PageSize, RunStatus
 
 LONGEST_CHARACTER_BYTES = 4
@@ -68,7 +68,7 @@ class Sibling(Reply):
     attempts: int
 
 
-class Siblings(Reply):
+class Siblings(Listing):
     siblings: list[Sibling]
     next_cursor: str | None
 

@@ -75,6 +75,7 @@ async def both(ctx):
 def spend(dollars: float, ctx):
     ctx.usage(cost_usd=dollars)
     ctx.progress("spent")
+    assert ctx.siblings().siblings == ctx.siblings()
     return [each.status for each in ctx.siblings()]
 
 

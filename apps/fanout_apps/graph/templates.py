@@ -7,7 +7,7 @@ from fanout_apps.fanouts.models import Run
 from fanout_apps.graph import store
 from fanout_apps.graph.store import OWNED
 from fanout_apps.tenants.callers import Caller
-from fanout_platform.contracts.graph import GraphAnswer, GraphRequest, GraphRun, Touched
+from fanout_platform.contracts.graph import SUBJECTS, GraphAnswer, GraphRequest, GraphRun, Touched
 from fanout_platform.database import borrowed_connection
 from fanout_platform.errors import Conflict, FanoutError
 
@@ -37,7 +37,6 @@ USING INDEX tool:Tool(key)
 WHERE $before IS NULL OR run.sequence < $before
 RETURN run ORDER BY run.sequence DESC LIMIT $limit
 """
-SUBJECTS = {"touched": "fanoutId", "lineage": "runId", "usage": "tool"}
 
 
 def answer(caller: Caller, request: GraphRequest) -> GraphAnswer:

@@ -28,10 +28,7 @@ TOOLS = {tool_name(each): each for each in OPERATIONS if each.on_mcp}
 
 
 def request_from(operation: Operation[Any], arguments: dict[str, Any]) -> Request:
-    fields = dict(arguments)
-    for name, default in _defaults(operation.request).items():
-        if fields.get(name) is None:
-            fields[name] = default
+    fields = _defaults(operation.request) | operation.request.without_nulls(arguments)
     # A refusal would cost the model its whole call again, and a shorter wait does no harm.
     if isinstance(wait := fields.get("waitSeconds"), int | float):
         fields["waitSeconds"] = min(wait, LONGEST_WAIT_SECONDS)
