@@ -154,7 +154,8 @@ def list_keys(tenant: str | None = None) -> list[Key]:
 
 @with_database
 def delete_key(key_id: str) -> Key:
-    """Revoke a key at once. Its record stays, because events name it."""
+    """Revoke a key at once, by its id or by itself. Its record stays, because events name it."""
+    key_id = "_".join(key_id.split("_")[:2])  # a key begins with its id
     _tenants("accounts").revoke_key(key_id)
     return _key(_tenants("models").ApiKey.all_tenants.get(public_id=key_id))
 

@@ -55,7 +55,7 @@ def list_keys(
     show({"keys": keys}, describe(keys or "There are no keys."))
 
 
-def delete_key(key_id: Annotated[str, Argument(help="As `fanout keys list` shows it.")]) -> None:
+def delete_key(key_id: Annotated[str, Argument(help="Its id, or the key itself.")]) -> None:
     """Revoke a key at once."""
     key = apps.admin().delete_key(key_id)
     show(key.wire(), f"{key.key_id} of {key.tenant} is revoked.")

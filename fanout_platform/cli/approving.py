@@ -6,6 +6,7 @@ from typer import Option
 
 from fanout_platform.cli.connecting import Tenant, connect
 from fanout_platform.cli.output import show
+from fanout_platform.errors import Forbidden
 
 Note = Annotated[str | None, Option(help="Your reason, kept with the decision.")]
 Hash = Annotated[str | None, Option(help="Refuse unless the proposal has this hash.")]
@@ -23,7 +24,11 @@ def reject(approval_id: str, note: Note = None, hash: Hash = None, tenant: Tenan
 
 def _decide(tenant: str | None, approval_id: str, decision: str, **options: str | None) -> None:
     with connect(tenant) as client:
-        decided = client.approvals.decide(approval_id, decision, **options)
+        try:
+            decided = client.approvals.decide(approval_id, decision, **options)
+        except Forbidden as error:  # as with the key that `fanout up` saves
+            hint = "With access to the database, add --tenant ORG/WORKSPACE. Otherwise:"
+            raise Forbidden(error.code, f"{hint} {error.detail}") from None
     show(
         decided.wire(), f"{approval_id} {decided.status} by {decided.decided_by}: {decided.summary}"
     )

@@ -7,37 +7,48 @@ from enum import Enum
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from pydantic.alias_generators import to_snake
 from pydantic.fields import FieldInfo
 from typer import Argument, Option
 
 from fanout_platform.cli.building import parameter
 from fanout_platform.cli.files.documents import json_argument
 from fanout_platform.contracts.base import Operation
+from fanout_platform.contracts.graph import GRAPH, SUBJECTS
 from fanout_platform.errors import FanoutError
 
 JSON_HELP = "JSON, a file of it, or - for standard input."
 Body = Annotated[
     str | None, Option(metavar="JSON", help=f"The whole request; options override it. {JSON_HELP}")
 ]
+WholeRequest = Annotated[str | None, Argument(metavar="REQUEST", help="The same as --body.")]
+Subject = Annotated[str | None, Argument(help="The fan-out, run or tool that it asks about.")]
 
 
 def parameters_of(operation: Operation[Any]) -> Iterator[inspect.Parameter]:
     fields = operation.request.model_fields
     for name in dict.fromkeys([*operation.positional, *fields]):
         yield _parameter(name, fields[name], positional=name in operation.positional)
-    if any(_plain_type(field.annotation) is None for field in fields.values()):
+    if operation is GRAPH:
+        yield parameter("subject", Subject, None)
+    if operation.verb == "POST":
         yield parameter("body", Body, None)
+        if not operation.positional:
+            yield parameter("request", WholeRequest, None)
 
 
 def fields_from(operation: Operation[Any], given: dict[str, Any]) -> dict[str, Any]:
     """The fields that were given, by their Python names."""
     declared = operation.request.model_fields
-    fields = _body(operation, json_argument(body)) if (body := given.get("body")) else {}
+    body = given.get("body") or given.get("request")
+    fields = _body(operation, json_argument(body)) if body else {}
+    if subject := given.get("subject"):
+        fields[to_snake(SUBJECTS[given["template"]])] = subject
     for name, field in declared.items():
         if (value := given[name]) is None:
             continue
         if _plain_type(field.annotation) is not None:
-            fields[name] = value
+            fields[name] = ",".join(value).split(",") if name == "run_ids" else value
             continue
         value = json_argument(value)
         if name in operation.positional and isinstance(value, dict):
@@ -51,9 +62,8 @@ def fields_from(operation: Operation[Any], given: dict[str, Any]) -> dict[str, A
 
 def _body(operation: Operation[Any], body: Any) -> dict[str, Any]:
     if not isinstance(body, dict):
-        raise FanoutError("invalid_request", "--body must be a JSON object.")
-    names = {f.alias: name for name, f in operation.request.model_fields.items()}
-    return {names.get(key) or key: value for key, value in body.items()}
+        raise FanoutError("invalid_request", "The whole request must be a JSON object.")
+    return operation.request.by_python_names(body)
 
 
 def _parameter(name: str, field: FieldInfo, *, positional: bool) -> inspect.Parameter:
@@ -77,7 +87,8 @@ def _parameter(name: str, field: FieldInfo, *, positional: bool) -> inspect.Para
     flag = f"--{name.replace('_', '-')}"
     if kind is bool and field.default:
         flag += f"/--no-{flag[2:]}"
-    return parameter(name, Annotated[(kind or str) | None, Option(flag, **options)], None)
+    flags = [flag, flag.removesuffix("s")] if get_origin(kind) is list else [flag]
+    return parameter(name, Annotated[(kind or str) | None, Option(*flags, **options)], None)
 
 
 def _plain_type(annotation: Any) -> Any:

@@ -11,6 +11,7 @@ from fanout_platform.cli.building import build
 from fanout_platform.cli.commands import SECTIONS, WORK
 
 WRITTEN = {name: path for section in SECTIONS.values() for name, path in section.items()}
+ALSO_KNOWN_AS = {"approvals approve": "approve", "approvals reject": "reject"}
 ABOUT = "Durable fan-out and fan-in for AI agents. To see it work, run: fanout demo"
 
 
@@ -36,6 +37,14 @@ def _purpose(name: str) -> str:
     return " ".join((text or "").split()).partition(". ")[0].removesuffix(".")
 
 
+def _leading_options(words: list[str]) -> tuple[list[str], list[str]]:
+    """The options that commands share may also come before the command's name."""
+    end = 0
+    while end < len(words) and words[end].partition("=")[0] in ("--json", "--tenant", "--settings"):
+        end += 2 if words[end] in ("--tenant", "--settings") else 1
+    return words[:end], words[end:]
+
+
 class Commands(TyperGroup):
     """The commands whose names begin with `prefix`: all of them, or those of `fanout keys`."""
 
@@ -49,10 +58,16 @@ class Commands(TyperGroup):
         self.prefix = prefix
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, args or ["--help"])
+        if args == ["--version"]:
+            from importlib.metadata import version
+
+            print(f"fanout {version('fanout-platform')}")
+            ctx.exit()
+        shared, rest = _leading_options(args)
+        return super().parse_args(ctx, [rest[0], *shared, *rest[1:]] if rest else ["--help"])
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        name = self.prefix + cmd_name
+        name = ALSO_KNOWN_AS.get(self.prefix + cmd_name, self.prefix + cmd_name)
         if name in WRITTEN:
             return build(name, _function(name))
         if operation := _generated().get(name):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 NOT_ALL_SUCCEEDED = 1
 POLL_SECONDS = 0.5
 STALL_SECONDS = 3
+PART_WANTED = ("path", "offset", "maxBytes")
 NEEDS_A_PERSON = {"no_worker", "paused", "awaiting_approval", "lease_expired"}
 
 
@@ -47,10 +48,14 @@ def call_and_wait(
     request = request.model_copy(update={"wait_seconds": 0})
     reply = client.call(operation, request)
     be_patient(client)
+    part = {name: value for name, value in request.wire().items() if name in PART_WANTED}
     if isinstance(reply, executions.Execution):
-        operation, reply = executions.GET, _follow_execution(client, reply, deadline)
+        operation, reply = executions.GET, _follow_execution(client, reply, deadline, part)
     elif operation is DISPATCH:
-        operation, request = AGGREGATE, AGGREGATE.request.parse({"fanout_id": reply.fanout_id})
+        operation, request = (
+            AGGREGATE,
+            AGGREGATE.request.parse({"fanoutId": reply.fanout_id} | part),
+        )
     if operation is not executions.GET and not reply.finished:
         with (
             detaching(f"{reply.fanout_id} goes on. To follow it: fanout wait {reply.fanout_id}"),
@@ -77,7 +82,9 @@ def follow(client: "Client", fanout_id: str, bar: Bar, deadline: float = math.in
             _say_what_needs_a_person(client, fanout_id, told)
 
 
-def _follow_execution(client: "Client", reply: "Execution", deadline: float) -> "Execution":
+def _follow_execution(
+    client: "Client", reply: "Execution", deadline: float, part: dict[str, Any]
+) -> "Execution":
     """A wait with a deadline ends at a gate, as in the API. One without goes on through it."""
     key, told = reply.execution_id, set[str]()
     with detaching(f"{key} goes on. To follow it: fanout wait {key}"):
@@ -86,7 +93,7 @@ def _follow_execution(client: "Client", reply: "Execution", deadline: float) -> 
                 break
             if reply.approval_id:  # `get` would return at once
                 client.status(key, wait_seconds=STALL_SECONDS)
-            reply = client.executions.get(key, wait_seconds=min(left, STALL_SECONDS))
+            reply = client.executions.get(key, wait_seconds=min(left, STALL_SECONDS), **part)
             _say_what_needs_a_person(client, key, told)
     return reply
 

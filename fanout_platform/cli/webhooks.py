@@ -16,11 +16,12 @@ EVENT_HELP = (
 
 def create_webhook(
     tenant: TenantName,
-    url: Annotated[str, Argument(help="Where to POST.")],
+    url: Annotated[str | None, Argument(help="Where to POST.")] = None,
+    named_url: Annotated[str | None, Option("--url", hidden=True)] = None,
     event: Annotated[list[str] | None, Option(help=EVENT_HELP)] = None,
 ) -> None:
     """Send a tenant's events to a URL. The signing secret alone goes to standard output."""
-    made = apps.admin().create_webhook(tenant, url, events=event or None)
+    made = apps.admin().create_webhook(tenant, url or named_url or "", events=event or None)
     show(made.wire(), made.secret)
     remark(f"Made {made.webhook_id}, for {', '.join(made.events)}. The secret is not shown again.")
 

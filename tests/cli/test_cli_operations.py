@@ -117,3 +117,28 @@ def test_a_terminal_gets_a_progress_bar(local, client, shop, tmp_path):
 def test_capabilities_and_metrics_are_readable(local, shop):
     assert re.search(r"shop.item +1 +\{name, quantity, price\?", local("capabilities").stdout)
     assert re.search(r"Leases expired +0\n", local("metrics").stdout)
+
+
+def test_other_spellings_of_a_command(over_http, client, catalog, api_key, fanout):
+    started = client.dispatch([task("test.echo", n) for n in range(4)])
+    a, b, c, _ = (run.run_id for run in client.results(started.fanout_id))
+    cancel = over_http(
+        "--json", "cancel", started.fanout_id, "--run-id", a, "--run-ids", f"{b},{c}"
+    )
+    assert json.loads(cancel.stdout)["cancelledChildren"] == 3
+    assert "--tenant" in over_http.refuses("approvals", "approve", "apr_0")
+    assert "graph_unavailable" in over_http.refuses("graph", "lineage", a)
+    assert fanout("--version").stdout.startswith("fanout 0.")
+    fanout("--json", "webhooks", "create", "acme/prod", "--url", "http://127.0.0.1:1/hook")
+    fanout("keys", "delete", api_key)
+    assert "unauthorized" in over_http.refuses("list")
+
+
+def test_a_wait_keeps_the_size_that_was_asked_for(over_http, worker):
+    tasks = [task("test.sleep", 0.3)] * 9
+    done = over_http.json("dispatch", json.dumps(tasks), "--wait", "--max-bytes", 10)
+    assert (len(done["children"]), done["nextCursor"]) == (1, "1")
+    plan = json.dumps({"stages": [{"tasks": tasks}]})
+    assert over_http.json("executions", "start", plan, "--wait", "--max-bytes", 4)[
+        "outputTruncated"
+    ]
