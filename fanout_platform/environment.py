@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -23,12 +24,25 @@ def number(name: str, default: float, *, least: float) -> float:
 
 def postgres(url: str) -> dict[str, Any]:
     """Django's settings for FANOUT_DATABASE_URL. A refusal leaves the URL out, for its password."""
-    import dj_database_url
+    import psycopg
 
-    with suppress(ValueError):
-        database = dict(dj_database_url.parse(url))
-        if database["ENGINE"] == "django.db.backends.postgresql" and database["NAME"]:
-            return database
+    given: dict[str, Any] = {}
+    with suppress(psycopg.ProgrammingError, UnicodeError):
+        given = psycopg.conninfo.conninfo_to_dict(url) if "://" in url else {}
+    host, port = given.pop("host", ""), given.pop("port", "")
+    # A password that was not encoded spills into these two, and errors would then show it.
+    if given.get("dbname") and re.fullmatch(r"/.*|[^@]*", host) and re.fullmatch(r"[\d,]*", port):
+        if "," in host:
+            given.setdefault("target_session_attrs", "read-write")
+        return {
+            "ENGINE": "django.db.backends.postgresql",
+            "NAME": given.pop("dbname"),
+            "USER": given.pop("user", ""),
+            "PASSWORD": given.pop("password", ""),
+            "HOST": host,
+            "PORT": port,
+            "OPTIONS": given,
+        }
     raise FanoutError(
         "invalid_setting",
         "FANOUT_DATABASE_URL must have the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "

@@ -6,11 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import dj_database_url
 import psutil
 import psycopg
 import pytest
 
+from fanout_platform.environment import postgres
 from fanout_platform.errors import Unavailable
 from fanout_platform.local import sockets
 from fanout_platform.local.postgres import EmbeddedPostgres
@@ -86,7 +86,7 @@ def test_any_path_will_do_and_stays_closed(server_in, tmp_path, name):
     tmp_path.chmod(0o700)
     server = server_in(tmp_path / name)
     server.start()
-    settings = dj_database_url.parse(server.url)
+    settings = postgres(server.url)
     with psycopg.connect(host=settings["HOST"], user=settings["USER"], dbname=settings["NAME"]):
         assert ask(server, "SELECT current_database()") == "fanout"
     assert (tmp_path / name / "postgres" / "data" / "PG_VERSION").exists()
@@ -97,7 +97,7 @@ def test_a_lost_link_is_restored_and_a_planted_one_refused(server_in, tmp_path, 
     monkeypatch.setattr(sockets, "cache", lambda: tmp_path / ("too long " * 20))
     server = server_in(tmp_path / ("long" * 30))
     server.start()
-    link = Path(dj_database_url.parse(server.url)["HOST"])
+    link = Path(postgres(server.url)["HOST"])
     link.unlink()
     assert not server.start()
     assert ask(server, "SELECT 1") == 1
