@@ -1,12 +1,14 @@
-"""Planner settings for connections that reach PostgreSQL directly.
+"""What a connection keeps between transactions: planner settings and prepared statements.
 
-Behind a pooler they would stick to connections that others share. A pooler gives itself away by
-reporting a made-up process id, and then nothing is set.
+Behind a pooler those would stick to server connections that others share, and so would a LISTEN.
+A pooler gives itself away by reporting a made-up process id, and then nothing is kept.
 """
 
 from typing import Any, Self
 
 import psycopg
+
+from fanout_platform.environment import choice
 
 APPLY = """
 SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) setting(name, value)
@@ -16,15 +18,36 @@ WHERE pg_backend_pid() = %s
 EVERYWHERE = {"jit": "off"}
 # A worker repeats a few statements that are all written for an index.
 IN_WORKERS = EVERYWHERE | {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off"}
-
-
-def applying(settings: dict[str, str], connection: psycopg.BaseConnection[Any]) -> tuple[str, Any]:
-    return APPLY, [list(settings), list(settings.values()), connection.info.backend_pid]
+PREPARING = choice("FANOUT_PREPARED_STATEMENTS", "auto", "on", "off")
 
 
 class PooledConnection(psycopg.Connection[Any]):
+    is_direct: bool
+
     @classmethod
     def connect(cls, *args: Any, **kwargs: Any) -> Self:
         connection = super().connect(*args, **kwargs)
-        connection.execute(*applying(EVERYWHERE, connection))
+        applied = connection.execute(APPLY, _arguments(EVERYWHERE, connection), prepare=False)
+        connection.is_direct = applied.rowcount > 0
+        connection.prepare_threshold = 1 if _prepares(connection.is_direct) else None
         return connection
+
+
+class WorkerConnection(psycopg.AsyncConnection[Any]):
+    is_direct: bool
+
+    @classmethod
+    async def connect(cls, *args: Any, **kwargs: Any) -> Self:
+        connection = await super().connect(*args, **kwargs)
+        applied = await connection.execute(APPLY, _arguments(IN_WORKERS, connection), prepare=False)
+        connection.is_direct = applied.rowcount > 0
+        connection.prepare_threshold = 0 if _prepares(connection.is_direct) else None
+        return connection
+
+
+def _arguments(settings: dict[str, str], connection: psycopg.BaseConnection[Any]) -> list[Any]:
+    return [list(settings), list(settings.values()), connection.info.backend_pid]
+
+
+def _prepares(is_direct: bool) -> bool:
+    return is_direct if PREPARING == "auto" else PREPARING == "on"

@@ -38,7 +38,6 @@ _database["OPTIONS"] = {
     "keepalives_count": 3,
     **_database.get("OPTIONS", {}),
     "server_side_binding": True,
-    "prepare_threshold": 1,
     "pool": {
         "connection_class": PooledConnection,
         "min_size": 0,

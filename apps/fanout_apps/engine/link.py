@@ -9,8 +9,8 @@ import psycopg
 from psycopg.rows import namedtuple_row
 
 from fanout_apps.fanouts.statements import SQL
-from fanout_platform import planner
 from fanout_platform.database import NOTIFY, connection_parameters, notices_in
+from fanout_platform.planner import WorkerConnection
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Outage(Exception):
 
 class Link:
     def __init__(self) -> None:
-        self._connection: psycopg.AsyncConnection[Any] | None = None
+        self._connection: WorkerConnection | None = None
         self._statements = 0
 
     async def run(self, name: str, /, **parameters: Any) -> list[Any]:
@@ -50,19 +50,18 @@ class Link:
         while True:
             try:
                 connection = await self._connect()
-                await connection.execute(f"LISTEN {channel}")
+                if connection.is_direct:
+                    await connection.execute(f"LISTEN {channel}")
                 async for notice in connection.notifies():
                     yield notice.payload
             except OUTAGES as error:
                 await self._drop(error)
 
-    async def _connect(self) -> psycopg.AsyncConnection[Any]:
+    async def _connect(self) -> WorkerConnection:
         if self._connection is None:
-            self._connection = await psycopg.AsyncConnection.connect(
+            self._connection = await WorkerConnection.connect(
                 **connection_parameters(), row_factory=namedtuple_row
             )
-            self._connection.prepare_threshold = self._connection.prepare_threshold and 0
-            await self._connection.execute(*planner.applying(planner.IN_WORKERS, self._connection))
         return self._connection
 
     async def _drop(self, error: Exception) -> None:

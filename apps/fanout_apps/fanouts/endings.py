@@ -12,10 +12,11 @@ import psycopg
 
 from fanout_apps.fanouts.statements import ENDED_CHANNEL, SQL
 from fanout_platform.database import connection_parameters
+from fanout_platform.planner import PooledConnection
 
 logger = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.5  # a notification is only a hint, and a pooler may drop it
+POLL_SECONDS = 0.5  # a notification is only a hint, and none comes through a pooler
 
 
 class Endings:
@@ -47,8 +48,9 @@ class Endings:
     def _listen(self) -> None:
         while True:
             try:
-                with psycopg.connect(**connection_parameters()) as connection:
-                    connection.execute(f"LISTEN {ENDED_CHANNEL}")
+                with PooledConnection.connect(**connection_parameters()) as connection:
+                    if connection.is_direct:
+                        connection.execute(f"LISTEN {ENDED_CHANNEL}")
                     while True:
                         self._poll(connection)
                         for notice in connection.notifies(timeout=POLL_SECONDS):
