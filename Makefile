@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bench install demo up test lint format lock chromium screenshot reference
+.PHONY: bench chaos chaos-tools install demo up test lint format lock chromium screenshot reference
 
 install: $(INSTALLED)
 
@@ -20,17 +20,27 @@ demo: install
 up: install
 	$(BIN)/fanout up
 
-test: lint chromium
+test: lint chromium chaos-tools
 	$(BIN)/pytest -n 3 --dist loadfile
+
+# Installs Debian's packages, as root or through a sudo that asks for no password.
+APT_INSTALL = [ "$$(id -u)" = 0 ] || as_root="sudo -n"; $$as_root apt-get update -qq && \
+	$$as_root apt-get install -qq --no-install-recommends
 
 # The browser tests use the system's Chromium, or the browser that CHROMIUM names.
 chromium:
 	@[ -n "$$CHROMIUM" ] || command -v chromium > /dev/null || { \
-		[ "$$(id -u)" = 0 ] || as_root="sudo -n"; \
-		$$as_root apt-get update -qq && \
-		$$as_root apt-get install -qq --no-install-recommends chromium > /dev/null; \
+		$(APT_INSTALL) chromium > /dev/null; \
 	} || echo "The browser tests need Chromium. Install it (sudo apt-get install chromium)," \
 		"or set CHROMIUM to the path of Chrome or Chromium."
+
+chaos-tools:
+	@PATH="$$PATH:/usr/sbin"; command -v pgbouncer > /dev/null && command -v ip > /dev/null || { \
+		$(APT_INSTALL) pgbouncer iproute2 > /dev/null; \
+	} || echo "The chaos tests need PgBouncer and ip: sudo apt-get install pgbouncer iproute2"
+
+chaos: install chaos-tools
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 screenshot: install chromium
 	$(BIN)/pytest --quiet tests/console/screenshots.py

@@ -1,0 +1,130 @@
+"""Compares what callers were told with what the capabilities noted. It reads no table."""
+
+from collections import Counter, defaultdict
+
+from tests.chaos.load import records
+from tests.chaos.work import digest, tasks_under
+
+ENDED = {"completed", "failed", "cancelled"}
+CAUSES = {
+    "agent.lease.expired",
+    "agent.attempt.lost",
+    "agent.attempt.deferred",
+    "agent.run.parked",
+}
+
+
+def read_journal(file):
+    """For each task and each kind of note, the run, attempt and value of every line."""
+    notes = defaultdict(lambda: defaultdict(list))
+    for line in file.read_text().splitlines() if file.exists() else ():
+        if line.endswith(" ."):  # a killed process may have written only a part
+            path, run_id, attempt, what, value, _ = line.split()
+            notes[path][what].append((run_id, int(attempt), value))
+    return notes
+
+
+def names_of_roots(client):
+    page = client.list(limit=100)
+    yield from (each.name for each in page.fanouts)
+    while page.next_cursor:
+        page = client.list(limit=100, cursor=page.next_cursor)
+        yield from (each.name for each in page.fanouts)
+
+
+class Checker:
+    def __init__(self, journals):
+        self.journals, self.problems, self.figures = journals, [], Counter()
+
+    def require(self, holds, kind, subject, detail):
+        if not holds:
+            self.problems.append(f"{kind}: {subject}: {detail}")
+        return holds
+
+    def check(self, load):
+        listed = Counter(name for client in load.clients for name in names_of_roots(client))
+        for job in load.jobs:
+            self.require(listed[job.name] < 2, "two outcomes", job.name, "it was made twice")
+            if not self.require(job.fanout_id, "refused", job.name, "its dispatch got no answer"):
+                continue
+            if self.require(listed[job.name], "lost", job.name, "it is not listed"):
+                self._check_job(job)
+
+    def _check_job(self, job):
+        self.job, self.notes = job, read_journal(self.journals / job.name)
+        self.tree = {node.fanout_id: node for node in job.client.tree(job.fanout_id).fanouts}
+        self.causes, self.endings = defaultdict(set), Counter()
+        for event in job.client.events(job.fanout_id).events:
+            if event.kind in CAUSES and event.cause is not None:
+                self.causes[event.run_id].add(event.attempts)
+                self.figures[f"cause: {event.data.get('setback', 'parked')}"] += 1
+            self.endings[event.fanout_id] += event.kind == "agent.subagent.fanout.completed"
+        root = self.tree[job.fanout_id]
+        children = self._check_fanout(root, tasks_under(job.name, job.width))
+        if self.require(job.status, "unended", job.name, "its caller is still waiting"):
+            same = (job.status, job.children) == (root.status, children)
+            self.require(same, "two outcomes", job.name, "it changed after its caller was told")
+        self.require(not self.notes, "lost", job.name, f"{list(self.notes)[:3]} ran unrecorded")
+
+    def _check_fanout(self, node, tasks):
+        name, runs = node.fanout_id, records(self.job.client, node.fanout_id)
+        self.figures["fan-outs"] += 1
+        kept = [{"capabilityName": run.capability_name, "input": run.input} for run in runs]
+        self.require(kept == tasks, "lost", name, "its runs are not the tasks that were accepted")
+        if self.require(node.finished, "unended", name, f"it is {node.status}"):
+            self.require(self.endings[name] == 1, "two outcomes", name, "it did not end once")
+        tally = Counter(run.status for run in runs)
+        counts = node.completed_children, node.failed_children, node.cancelled_children
+        true = tally["completed"], tally["failed"], tally["cancelled"]
+        self.require(counts == true, "two outcomes", name, f"it counts {counts}, not {true}")
+        for run in runs:
+            notes = self.notes.pop(run.input, None) or defaultdict(list)
+            self._check_starts(run, notes)
+            self._check_outcome(run, notes)
+            if run.capability_name == "chaos.parent":
+                self._check_parent(run, notes)
+        return digest(runs)
+
+    def _check_starts(self, run, notes):
+        name, started = run.input, [attempt for _, attempt, _ in notes["started"]]
+        self.figures["starts"] += len(started)
+        ids = {run_id for run_id, _, _ in notes["started"]}
+        self.require(ids <= {run.run_id}, "two outcomes", name, f"it ran as {ids}")
+        explained = {1} | {attempt + 1 for attempt in self.causes.get(run.run_id, ())}
+        caused = len(set(started)) == len(started) and explained.issuperset(started)
+        self.require(caused, "uncaused start", name, f"it started as attempts {started}")
+        if run.capability_name == "chaos.once":
+            self.require(len(started) < 2, "uncaused start", name, "it must never restart")
+
+    def _check_outcome(self, run, notes):
+        name = run.input
+        self.figures[f"children {run.status}"] += 1
+        if not self.require(run.status in ENDED, "unended", name, f"it is {run.status}"):
+            return
+        if run.status == "cancelled":
+            self.require(self.job.cancelled, "lost", name, "nobody cancelled it")
+            return
+        told = run.error_reason or run.output
+        if run.capability_name == "chaos.once" and told.startswith("lease expired"):
+            self.figures["interrupted with max_attempts=1"] += 1
+            return
+        authors = [attempt for _, attempt, nonce in notes["gave"] if told.endswith(nonce)]
+        rightly = (run.status == "failed") == (run.capability_name == "chaos.broken")
+        if self.require(authors and rightly, "lost", name, f"no attempt gave {told!r}"):
+            self.figures["outcomes given and not kept"] += len(notes["gave"]) - 1
+            last = max(run.attempts, *(attempt for _, attempt, _ in notes["started"]))
+            detail = f"attempt {authors[0]} gave its outcome, though attempt {last} had the run"
+            self.require(authors == [last], "stale outcome", name, detail)
+
+    def _check_parent(self, run, notes):
+        name = run.input
+        steps, nested, joins = (
+            {value for _, _, value in notes[what]} for what in ("stepped", "dispatched", "joined")
+        )
+        self.require(len(steps) < 2, "two outcomes", name, f"its step gave {steps}")
+        below = [node for node in self.tree.values() if node.parent_run_id == run.run_id]
+        self.require(len(below) < 2, "two outcomes", name, "it has several nested fan-outs")
+        self.require(nested <= {node.fanout_id for node in below}, "lost", name, f"{nested}")
+        for node in below:
+            children = self._check_fanout(node, tasks_under(name))
+            self.require(joins <= {children}, "two outcomes", name, "its join saw other outcomes")

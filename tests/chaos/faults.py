@@ -1,0 +1,136 @@
+"""The faults. Each takes a target's turn, breaks it, and returns once it is mended."""
+
+import contextlib
+import random
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import psycopg
+
+from tests.support.processes import family, kill
+from tests.support.waiting import eventually
+
+HELD = """
+SELECT count(*) FROM fanout_run WHERE status = 'running' AND claimed_by IN (
+    SELECT id FROM fanout_worker WHERE split_part(name, ':', 2)::int = ANY(%s))
+"""
+
+
+@contextlib.contextmanager
+def frozen(processes):
+    def send(action):
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                action(process)
+
+    send(psutil.Process.suspend)
+    try:
+        yield
+    finally:
+        send(psutil.Process.resume)
+
+
+class Faults:
+    """A seeded deck, dealt again and again. Faults with different targets overlap."""
+
+    ON_HOSTS = ("kill_worker", "freeze_worker", "kill_supervisor", "freeze_supervisor")
+    ON_WHOLE_HOSTS = ("kill_host", "freeze_host")
+    ON_WEBS = ("kill_web", "freeze_web")
+    ON_CONNECTIONS = ("cut_database", "cut_http")
+
+    def __init__(self, cluster, seed, pause, only=None):
+        self.cluster, self.layout, self.lease = cluster, cluster.layout, cluster.lease
+        self.chance, self.pause = random.Random(seed), pause
+        usual = self.ON_HOSTS + self.ON_WHOLE_HOSTS + self.ON_WEBS + self.ON_CONNECTIONS
+        self.kinds = only or usual + self.layout.faults
+        self.counts, self.takeovers = Counter(), 0
+
+    def inflict_until(self, is_enough):
+        deck, begun = [], []
+        with ThreadPoolExecutor(4) as threads:
+            while not is_enough():
+                deck = deck or self.chance.sample(self.kinds, len(self.kinds))
+                time.sleep(self.chance.uniform(0, 2 * self.pause))
+                target, turn = self._target_of(kind := deck.pop())
+                turn.acquire()
+                chance = random.Random(self.chance.random())
+                begun.append(threads.submit(getattr(self, kind), target, chance))
+                begun[-1].add_done_callback(lambda _, turn=turn: turn.release())
+                self.counts[kind] += 1
+                for each in begun:
+                    if each.done():
+                        each.result()
+        for each in begun:
+            each.result()
+
+    def _target_of(self, kind):
+        cluster = self.cluster
+        if kind in (*self.ON_HOSTS, *self.ON_WHOLE_HOSTS, *self.ON_WEBS, "partition"):
+            service = self.chance.choice(cluster.webs if kind in self.ON_WEBS else cluster.hosts)
+            return service, service.turn
+        if kind == "cut_http":
+            return cluster.balancer, cluster.balancer_turn
+        return self.layout, cluster.database_turn
+
+    def kill_worker(self, host, chance):
+        kill([chance.choice(eventually(host.process.children))])
+
+    def freeze_worker(self, host, chance):
+        self._freeze([chance.choice(eventually(host.process.children))], chance)
+
+    def kill_supervisor(self, service, chance):
+        assert not service.has_exited, service.process.log.read_text()
+        service.process.kill()
+        service.process.wait()
+        service.restart()
+
+    def freeze_supervisor(self, service, chance):
+        self._freeze([service.process], chance)
+
+    kill_web, freeze_web = kill_supervisor, freeze_supervisor
+
+    def kill_host(self, host, chance):
+        assert not host.has_exited, host.process.log.read_text()
+        host.restart()
+
+    def freeze_host(self, host, chance):
+        with frozen(family(host.process)):
+            self._wait_until_robbed(host)
+
+    def partition(self, host, chance):
+        self.layout.unplug(number := self.cluster.hosts.index(host))
+        self._wait_until_robbed(host)
+        time.sleep(chance.uniform(0, 2 * self.lease))
+        self.layout.plug_in(number)
+
+    def cut_database(self, target, chance):
+        target.cut(chance.uniform(0.1, 0.5))
+
+    cut_http = cut_database
+
+    def crash_database(self, layout, chance):
+        layout.crash(chance.uniform(0, 1.5 * self.lease))
+
+    def promote_standby(self, layout, chance):
+        layout.promote(chance.uniform(0, self.lease))
+
+    def kill_pooler(self, layout, chance):
+        layout.pooler.kill()
+        layout.pooler.start()
+
+    def _freeze(self, processes, chance):
+        with frozen(processes):
+            time.sleep(chance.uniform(0.5, 2.5) * self.lease)
+
+    def _wait_until_robbed(self, host):
+        """Until others have taken its runs, so that it comes back with stale work in hand."""
+        pids = [each.pid for each in family(host.process)]
+        deadline, held, had_runs = time.monotonic() + 5 * self.lease, None, False
+        while held != 0 and time.monotonic() < deadline:
+            with contextlib.suppress(psycopg.OperationalError):
+                [(held,)] = self.layout.query(HELD, [pids])
+                had_runs |= held > 0
+            time.sleep(0.2)
+        self.takeovers += had_runs and held == 0

@@ -1,0 +1,8 @@
+"""A worker that loads this stores the output of any attempt of a running run, however old."""
+
+from fanout_apps.fanouts.statements import SQL
+
+FENCE = "(r.attempts, r.status) IS NOT DISTINCT FROM (done.attempt, 'running')"
+
+assert FENCE in SQL["complete"], "the statement has changed, so this must too"
+SQL._statements["complete"] = SQL["complete"].replace(FENCE, "r.status = 'running'")
