@@ -16,8 +16,8 @@ from psycopg_pool import PoolTimeout
 from fanout_platform.errors import Unavailable
 
 LOCK = """
-SELECT set_config('idle_in_transaction_session_timeout', '5s', true),
-    count(pg_advisory_xact_lock(key))
+SELECT set_config('idle_in_transaction_session_timeout', '5s', true) AS if_silent,
+    set_config('tcp_user_timeout', '5s', true) AS if_deaf, count(pg_advisory_xact_lock(key))
 FROM unnest(%s::bigint[]) key WHERE set_config('lock_timeout', %s, true) IS NOT NULL
 """
 NOTIFY = """

@@ -1,4 +1,4 @@
-"""What a connection keeps between transactions: planner settings and prepared statements.
+"""What a connection keeps between transactions: settings and prepared statements.
 
 Behind a pooler those would stick to server connections that others share, and so would a LISTEN.
 A pooler gives itself away by reporting a made-up process id, and then nothing is kept.
@@ -14,10 +14,20 @@ APPLY = """
 SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) setting(name, value)
 WHERE pg_backend_pid() = %s
 """
-# Compiling a statement takes far longer than running any of ours.
-EVERYWHERE = {"jit": "off"}
-# A worker repeats a few statements that are all written for an index.
-IN_WORKERS = EVERYWHERE | {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off"}
+EVERYWHERE = {
+    "jit": "off",  # compiling a statement takes far longer than running any of ours
+    # A host that vanished gives up its connections within a minute, and not after two hours.
+    "tcp_keepalives_idle": "30s",
+    "tcp_keepalives_interval": "10s",
+    "tcp_keepalives_count": "3",
+}
+IN_WORKERS = EVERYWHERE | {
+    # A worker repeats a few statements that are all written for an index.
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    # A claim keeps its locks until its reply is sent, which takes a host that still reads.
+    "tcp_user_timeout": "5s",
+}
 PREPARING = choice("FANOUT_PREPARED_STATEMENTS", "auto", "on", "off")
 
 
