@@ -123,7 +123,9 @@ def test_a_second_signal_ends_the_drain(host, client, journal, setbacks):
     supervisor = host(drain=600)
     started = client.dispatch(journal.tasks("gated"))
     journal.wait_for("start")
-    eventually(lambda: supervisor.send_signal(signal.SIGINT) or supervisor.poll() == 0, every=1)
+    supervisor.send_signal(signal.SIGTERM)
+    supervisor.send_signal(signal.SIGINT)  # two of one kind could arrive as one
+    assert supervisor.wait(60) == 0
     assert setbacks(started) == ["drained"]
 
 
