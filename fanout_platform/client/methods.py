@@ -19,8 +19,9 @@ from fanout_platform.contracts import (
     memory,
     runs,
 )
-from fanout_platform.contracts.base import Operation, R, Request
+from fanout_platform.contracts.base import Operation, R, Reply, Request
 from fanout_platform.contracts.metrics import METRICS
+from fanout_platform.errors import FanoutError
 from fanout_platform.paging import Flow, every_page
 
 if TYPE_CHECKING:
@@ -41,6 +42,9 @@ def request_for(
             "position, and the rest by name"
         )
     fields = dict(zip(operation.positional, args, strict=False), **fields)
+    for name in operation.path_fields:
+        if isinstance(fields.get(name), Reply):  # as in `client.wait(started)`
+            fields[name] = getattr(fields[name], name, None)
     for name in fields.keys() & {"tasks", "run_ids"}:
         if isinstance(fields[name], Iterable) and not isinstance(fields[name], str | dict):
             fields[name] = list(fields[name])
@@ -109,6 +113,8 @@ def _signature(operation: Operation[Any]) -> inspect.Signature:
 
 def _map(capability_name: str, inputs: Iterable[Any], **options: Any) -> Flow[fanouts.Aggregate]:
     """Dispatch one task of a capability for each input. It takes dispatch's options."""
+    if isinstance(inputs, str | bytes | dict):  # which would give its letters or its keys
+        raise FanoutError("invalid_request", "inputs: give a list. Put [ ] around a single input.")
     tasks = [{"capabilityName": capability_name, "input": each} for each in inputs]
     return every_page(fanouts.DISPATCH, request_for(fanouts.DISPATCH, (tasks,), options))
 
@@ -119,10 +125,10 @@ def _wait(fanout_id: str, timeout: float | None = None, **options: Any) -> Flow[
 
 
 def _wait_for_execution(
-    execution_id: str, timeout: float | None = None
+    execution_id: str, timeout: float | None = None, **options: Any
 ) -> Flow[executions.Execution]:
     """The execution once it has ended or waits for an approval, or TimeoutError."""
-    return _waiting(executions.GET, execution_id, timeout, {}, attrgetter("at_rest"))
+    return _waiting(executions.GET, execution_id, timeout, options, attrgetter("at_rest"))
 
 
 def _waiting(
@@ -132,6 +138,8 @@ def _waiting(
     options: dict[str, Any],
     ready: Callable[[R], bool],
 ) -> Flow[R]:
+    for name in ("timeout_seconds", "wait_seconds"):  # as other calls spell it
+        timeout = options.pop(name, timeout)
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     while True:
         seconds = max(0, min(deadline - time.monotonic(), POLL_SECONDS))

@@ -44,3 +44,21 @@ def test_null_leaves_an_option_alone():
     assert (from_a_model.wait_seconds, from_a_model.max_bytes) == (0, 24 * 1024)
     with refused("invalid_request"):
         request_for(DISPATCH, (TASKS,), {"colour": None})
+
+
+def test_a_host_may_send_a_whole_number_as_a_float():
+    fields = {"tasks": TASKS, "idempotencyKey": "k", "maxParallel": 2.0}
+    assert request_from(DISPATCH, fields).max_parallel == 2
+
+
+@pytest.mark.parametrize("lone", ["text", {"path": "a.md"}])
+def test_map_refuses_a_lone_input_rather_than_split_it(client, catalog, lone):
+    with refused("invalid_request", "give a list"):
+        client.map("test.echo", lone)
+    assert not client.list().fanouts
+
+
+@pytest.mark.parametrize("name", ["timeout", "timeout_seconds", "wait_seconds"])
+def test_a_wait_takes_a_reply_and_ends_in_time(client, catalog, name):
+    with pytest.raises(TimeoutError, match="still pending"):
+        client.wait(client.dispatch(TASKS), **{name: 0.01})

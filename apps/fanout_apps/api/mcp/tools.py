@@ -29,6 +29,9 @@ TOOLS = {tool_name(each): each for each in OPERATIONS if each.on_mcp}
 
 def request_from(operation: Operation[Any], arguments: dict[str, Any]) -> Request:
     fields = _defaults(operation.request) | operation.request.without_nulls(arguments)
+    for name, value in fields.items():  # some hosts send every number as a float
+        if name != "input" and isinstance(value, float) and value.is_integer():
+            fields[name] = int(value)
     # A refusal would cost the model its whole call again, and a shorter wait does no harm.
     if isinstance(wait := fields.get("waitSeconds"), int | float):
         fields["waitSeconds"] = min(wait, LONGEST_WAIT_SECONDS)
