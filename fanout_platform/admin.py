@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import wraps
 from importlib import import_module
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 from fanout_platform.bootstrap import set_up_django
@@ -89,6 +90,19 @@ def migrate() -> list[str]:
         if plan:
             call_command("migrate", verbosity=0, interactive=False)
     return [str(migration) for migration, _ in plan]
+
+
+@with_database
+def backup(file: Path | str) -> None:
+    """Save the whole database to a new file."""
+    _upkeep("backups").back_up(Path(file))
+
+
+@with_database
+def restore(file: Path | str) -> None:
+    """Fill an empty database from a backup, and bring it up to this version."""
+    _upkeep("backups").restore(Path(file))
+    migrate()
 
 
 @with_database
@@ -189,8 +203,8 @@ def delete_webhook(webhook_id: str) -> Webhook:
     return cast(Webhook, _webhooks().delete(webhook_id))
 
 
-def _upkeep() -> Any:
-    return import_module("fanout_apps.upkeep.commands")
+def _upkeep(module: str = "commands") -> Any:
+    return import_module(f"fanout_apps.upkeep.{module}")
 
 
 def _webhooks() -> Any:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -114,6 +115,15 @@ def borrowed_connection() -> Iterator[None]:
     finally:
         if not connection.in_atomic_block:
             connection.close()
+
+
+@cache  # a success is kept and a refusal is not
+def check_migrated() -> None:
+    from django.db.migrations.executor import MigrationExecutor
+
+    executor = MigrationExecutor(db.connection)
+    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        raise Unavailable("not_migrated", "The database lacks migrations. Run: fanout migrate")
 
 
 def connection_parameters() -> dict[str, Any]:

@@ -28,6 +28,7 @@ _url = os.environ.get("FANOUT_DATABASE_URL")
 FANOUT_EMBEDDED_DATABASE = None if _url else EmbeddedPostgres(home())
 
 _database = postgres(FANOUT_EMBEDDED_DATABASE.url if FANOUT_EMBEDDED_DATABASE else str(_url))
+_database["ENGINE"] = "fanout_platform.backend"
 _database["OPTIONS"] = {
     "application_name": "fanout",
     # A server that vanished is noticed well within a lease.

@@ -1,15 +1,39 @@
-"""The commands that delete data."""
+"""The commands that look after an installation and its data."""
 
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option, prompt
+from typer import Argument, Exit, Option, prompt
 
 from fanout_platform.cli import apps
 from fanout_platform.cli.accounts import TenantName
 from fanout_platform.cli.output import show
 from fanout_platform.cli.text import count
 from fanout_platform.errors import FanoutError
+
+
+def doctor() -> None:
+    """Check an installation, and say how to mend what is wrong. It exits 1 if a check fails."""
+    findings = apps.load("upkeep.doctor").examine()
+    lines = [f"{each.state:8} {each.check.replace('_', ' '):14} {each.detail}" for each in findings]
+    show({"checks": [each._asdict() for each in findings]}, lines)
+    if any(each.state == "failed" for each in findings):
+        raise Exit(1)
+
+
+def backup(file: Annotated[Path, Argument(help="A new file, which only you can read.")]) -> None:
+    """Save the whole database to a file, while work goes on."""
+    apps.admin().backup(file)
+    size = file.stat().st_size
+    show({"file": str(file), "bytes": size}, f"Saved {file}, {count(size, 'byte')}.")
+
+
+def restore(file: Annotated[Path, Argument(help="What `fanout backup` made.")]) -> None:
+    """Fill an empty database from a backup."""
+    apps.admin().restore(file)
+    said = f"Restored {file}. If you use the graph, run: fanout reindex --only graph"
+    show({"file": str(file)}, said)
 
 
 def prune(

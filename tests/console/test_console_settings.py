@@ -34,11 +34,14 @@ def test_cookies_that_are_set_over_https_are_secure(database):
 
 def test_a_server_behind_https_needs_no_collectstatic(processes):
     url = processes.server(FANOUT_HTTPS=1).url
-    login = httpx2.get(f"{url}/admin/login/", headers={"X-Forwarded-Proto": "https"})
+    proxied = {"X-Forwarded-Proto": "https"}
+    login = httpx2.get(f"{url}/admin/login/", headers=proxied)
     assert "Secure" in login.headers["Set-Cookie"]
     assert "Strict-Transport-Security" in login.headers
     for file in ("console/console.css", "unfold/css/styles.css"):
-        assert httpx2.get(f"{url}/admin/static/{file}").status_code == 200
+        assert httpx2.get(f"{url}/admin/static/{file}", headers=proxied).status_code == 200
+    assert httpx2.get(f"{url}/admin/login/").headers["Location"].startswith("https://")
+    assert httpx2.get(f"{url}/readyz", headers={"Host": "10.0.0.7"}).status_code == 200
 
 
 def test_a_superuser_adds_staff_and_no_form_edits_work(tenant, visit):

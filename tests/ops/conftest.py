@@ -12,6 +12,7 @@ from fanout_apps.recall import indexing
 from fanout_apps.tenants.accounts import create_key
 from fanout_apps.tenants.models import TenantOwned
 from fanout_platform import Client, admin
+from fanout_platform.database import query
 from fanout_platform.errors import LimitExceeded
 from tests.cli.conftest import fanout  # noqa: F401
 from tests.recall.conftest import drain, endpoint, neighbour  # noqa: F401
@@ -87,3 +88,17 @@ def populate(hand, endpoint, census):  # noqa: F811
         return rows
 
     return with_a_finished_tree
+
+
+@pytest.fixture
+def new_database(database, postgres):
+    names = []
+
+    def url_of(name):
+        query(f"CREATE DATABASE {name}", None)
+        names.append(name)
+        return f"{postgres.url.rpartition('/')[0]}/{name}"
+
+    yield url_of
+    for name in names:
+        query(f"DROP DATABASE {name} WITH (FORCE)", None)

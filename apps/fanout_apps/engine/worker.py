@@ -9,7 +9,6 @@ import signal
 import socket
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NoReturn
 from uuid import UUID
@@ -20,11 +19,13 @@ from django.conf import settings
 from fanout_apps.engine.claiming import Claimer
 from fanout_apps.engine.offspring import kill_all, offspring_of
 from fanout_apps.engine.pulse import Pulse, Stage
+from fanout_apps.engine.releasing import ReleasingThreads, release_shared_connections
 from fanout_apps.engine.settling import Settler
 from fanout_apps.fanouts import reads
 from fanout_apps.fanouts.catalog import publish
 from fanout_apps.fanouts.models import Worker
 from fanout_platform import tracing
+from fanout_platform.backend.base import DatabaseWrapper
 from fanout_platform.background import start_background
 from fanout_platform.capabilities import Capability
 from fanout_platform.database import borrowed_connection
@@ -47,10 +48,11 @@ def work(
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     try:
         capabilities = _register(worker, sources, slots)
+        DatabaseWrapper.waits_while_busy = True
         start_background()
         gc.freeze()
         loop = uvloop.new_event_loop()
-        loop.set_default_executor(ThreadPoolExecutor(slots + 4, "context"))
+        loop.set_default_executor(ReleasingThreads(slots + 4, "context"))
         serving = loop.create_task(_serve(worker, pulse, supervisor, capabilities, slots, isolated))
         while not serving.done():
             with suppress(SystemExit, KeyboardInterrupt):  # from a task that a capability started
@@ -94,6 +96,7 @@ async def _serve(
 ) -> None:
     claimer = Claimer(worker, capabilities, pulse.executing, isolated=isolated)
     loops = [_tick(claimer, pulse, supervisor), claimer.run(), Settler(claimer.slots).run()]
+    loops.append(release_shared_connections(claimer.slots))
     if not isolated:
         loops.append(claimer.listen())
     pulse.beat, pulse.stage = time.monotonic(), Stage.READY

@@ -1,0 +1,148 @@
+"""Checking an installation. Each check says what it found, or raises with the remedy."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import psycopg
+from django.conf import settings
+from django.core import checks
+
+from fanout_apps.fanouts import outbox
+from fanout_apps.fanouts.models import Worker
+from fanout_apps.graph import store
+from fanout_apps.telemetry.models import CONSUMER_PREFIX
+from fanout_apps.tenants.models import Organization
+from fanout_apps.upkeep.deleting import graph_is_behind
+from fanout_apps.upkeep.statements import SQL
+from fanout_platform.database import (
+    borrowed_connection,
+    check_migrated,
+    connection_parameters,
+    query,
+)
+from fanout_platform.errors import FanoutError
+
+OLDEST_POSTGRES = 15
+LONG_SECONDS = 600
+LOOPBACK = {"localhost", "127.0.0.1", "[::1]"}
+
+
+class Finding(NamedTuple):
+    check: str
+    state: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+class Fault(Exception):
+    """Work is at risk, or cannot go on."""
+
+
+class Concern(Exception):
+    """Work goes on, but someone should look."""
+
+
+def examine() -> list[Finding]:
+    findings = []
+    for check in (*FOUNDATIONS, *OTHERS):
+        findings.append(finding := _find(check))
+        if check in FOUNDATIONS and finding.state == "failed":
+            break
+    return findings
+
+
+def _find(check: Callable[[], str]) -> Finding:
+    try:
+        with borrowed_connection():
+            return Finding(check.__name__, "ok", check())
+    except Concern as concern:
+        return Finding(check.__name__, "warning", str(concern))
+    except (Fault, FanoutError) as fault:
+        return Finding(check.__name__, "failed", getattr(fault, "detail", str(fault)))
+
+
+def database() -> str:
+    [server] = SQL.run("server")
+    if server.version < OLDEST_POSTGRES:
+        raise Fault(f"PostgreSQL {server.version} is too old. Use {OLDEST_POSTGRES} or later.")
+    if server.is_standby:
+        raise Fault("This is a standby. Point FANOUT_DATABASE_URL to the primary.")
+    return f"PostgreSQL {server.version}, holding {server.size}."
+
+
+def migrations() -> str:
+    check_migrated()
+    return "All applied."
+
+
+def durability() -> str:
+    if off := SQL.run("server")[0].switched_off:
+        raise Fault(f"Turn on {' and '.join(off)} in PostgreSQL. Accepted work depends on it.")
+    return "Commits reach the disk, and autovacuum is on."
+
+
+def connections() -> str:
+    [server] = SQL.run("server")
+    found = f"{server.connections} of {server.most_connections} in use."
+    if server.connections > 0.8 * server.most_connections:
+        raise Concern(f"{found} Raise max_connections, or lower FANOUT_POOL_SIZE.")
+    if (seconds := server.oldest_transaction) > LONG_SECONDS:
+        raise Concern(f"A transaction has held back vacuum for {seconds} s. See pg_stat_activity.")
+    return found
+
+
+def notifications() -> str:
+    with psycopg.connect(**connection_parameters()) as listener:
+        listener.execute("LISTEN fanout_doctor")
+        query("NOTIFY fanout_doctor", None)
+        if not list(listener.notifies(timeout=3, stop_after=1)):
+            raise Concern("They are lost, as behind a pooler, so work starts up to 1 s later.")
+    return "They arrive."
+
+
+def workers() -> str:
+    live = list(Worker.live.all())
+    served = sorted({key for each in live for key in each.capability_ids})
+    remedy = "Run: fanout worker --capabilities FILE_OR_MODULE"
+    if names := [row.name for row in SQL.run("unserved", served=served)]:
+        raise Fault(f"Runs wait for {', '.join(names)}, which no worker has. {remedy}")
+    if not live:
+        raise Concern(f"None is running. {remedy}")
+    return f"{len(live)} running, with {sum(each.slots for each in live):,} slots."
+
+
+def outbox_lag() -> str:
+    late = [name for name, lag in outbox.lag().items() if lag.oldest_seconds > LONG_SECONDS]
+    if indexes := [name for name in late if not name.startswith(CONSUMER_PREFIX)]:
+        raise Concern(f"Over 10 minutes behind: {', '.join(indexes)}. Run more of: fanout indexer")
+    if late:
+        raise Concern("A webhook is over 10 minutes behind. See: fanout webhooks list")
+    return "Indexes and webhooks keep up."
+
+
+def graph() -> str:
+    if store.url():
+        store.run("RETURN 1")
+        return "Neo4j answers."
+    if graph_is_behind():
+        raise Concern("Deleted work is still in a Neo4j that is not set. See FANOUT_NEO4J_URL.")
+    return "Not in use."
+
+
+def retention() -> str:
+    unlimited = Organization.objects.filter(retention=None).count()
+    return f"{unlimited} of {Organization.objects.count()} organizations keep their work for ever."
+
+
+def web() -> str:
+    """Django's own checks, with those for deployment once it is served beyond this machine."""
+    public = bool(set(settings.ALLOWED_HOSTS) - LOOPBACK)
+    if public and not settings.SESSION_COOKIE_SECURE:
+        raise Concern("Keys and logins travel in clear. Serve it behind TLS, with FANOUT_HTTPS=1.")
+    for found in checks.run_checks(include_deployment_checks=public):
+        if found.is_serious(checks.WARNING) and not found.is_silenced():
+            raise Concern(f"{found.id}: {found.msg}")
+    return "Django's deployment checks pass." if public else "For this machine only."
+
+
+FOUNDATIONS = (database, migrations)
+OTHERS = (durability, connections, notifications, workers, outbox_lag, graph, retention, web)

@@ -1,0 +1,1 @@
+"""Django's database backend for Fanout's own database."""
