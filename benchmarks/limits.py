@@ -32,12 +32,15 @@ async def output(megabytes: int):
 
 
 @capability("limits.nest")
-async def nest(width: int, ctx):
+async def nest(widths: list[int], ctx):
+    if not widths:
+        return "leaf"
+    task = {"capabilityName": "limits.nest", "input": widths[1:]}
     try:
-        started = await ctx.adispatch([{"capabilityName": "limits.nest", "input": width}] * width)
+        started = await ctx.adispatch([task] * widths[0])
     except LimitExceeded as refusal:
         return refusal.code
-    return max(child.summary for child in (await ctx.ajoin(started.fanout_id)).children)
+    return (await ctx.ajoin(started.fanout_id)).children[0].summary
 
 
 def tasks(value, count=1, name="limits.echo", **options):
@@ -59,8 +62,8 @@ def refusals():
     yield "100,000 tasks", "width_exceeded", tasks(0, 100_000)
     yield "1,500,000 tasks", "width_exceeded", tasks(0, 1_500_000)
     yield "63 MB of empty tasks", "width_exceeded", f'{{"tasks":[{many("{}", 63)}]}}'
-    yield "a fourth level", "depth_exceeded", tasks(1, name="limits.nest", waitSeconds=30)
-    yield "251 descendants", "descendants_exceeded", tasks(100, 2, "limits.nest", waitSeconds=30)
+    yield "a fourth level", "depth_exceeded", tasks([1] * 3, name="limits.nest", waitSeconds=30)
+    yield "252 descendants", "descendants_exceeded", tasks([83], 3, "limits.nest", waitSeconds=30)
     yield "an input of 4 MB of text", "too_large", tasks(f'"{"x" * 4 * MB}"')
     yield "an input of 63 MB of text", "too_large", tasks(f'"{"x" * 63 * MB}"')
     yield "an input of 5 MB of lists", "too_large", tasks(f"[{many('[]', 5)}]")
@@ -71,7 +74,7 @@ def refusals():
     yield "a request of 65 MB", "too_large", tasks(f'"{"x" * MB}"', 65)
     yield "nesting of 101", "too_deep", tasks("[" * 101 + "]" * 101)
     yield "nesting of 30,000,000", "too_deep", tasks("[" * 30 * MB + "]" * 30 * MB)
-    yield "a name of 63 MB", "too_large", f'{{"tasks":[],"name":"{"x" * 63 * MB}"}}'
+    yield "a name of 63 MB", "invalid_request", f'{{"tasks":[],"name":"{"x" * 63 * MB}"}}'
     yield "a name of 256 characters", "invalid_request", f'{{"tasks":[],"name":"{"x" * 256}"}}'
     yield "350,000 unknown fields", "invalid_request", f'{{"tasks":[],{fields(350_000)}}}'
     stages = '{"stages":[' + tasks(f"[{many('[]', 63)}]") + "]}"
@@ -85,17 +88,25 @@ def refusals():
 
 @contextmanager
 def measured(processes):
-    """The seconds, and the most by which the processes' memory rose."""
+    """The seconds, those of CPU, and the most by which the processes' memory rose."""
 
     def status(field):
         texts = [Path(f"/proc/{each.pid}/status").read_text() for each in processes]
         return sum(int(re.search(rf"{field}:\s*(\d+)", text)[1]) for text in texts) / 1024
 
+    def cpu():
+        return sum(sum(each.cpu_times()[:2]) for each in processes)
+
     for each in processes:
         Path(f"/proc/{each.pid}/clear_refs").write_text("5")  # forgets the peak so far
-    cost, before, start = SimpleNamespace(), status("VmRSS"), time.perf_counter()
+    cost, before, start = SimpleNamespace(cpu=-cpu()), status("VmRSS"), time.perf_counter()
     yield cost
+    cost.cpu += cpu()
     cost.seconds, cost.mb = time.perf_counter() - start, max(status("VmHWM") - before, 0)
+
+
+def shown(cost):
+    return f"{cost.seconds:6.2f} s ({cost.cpu:5.2f} of CPU) {cost.mb:+5.0f} MB"
 
 
 def check_refusals(url, key, processes):
@@ -114,7 +125,7 @@ def check_refusals(url, key, processes):
                 answer = http.post(*path or ["/v1/fanouts"], content=content).text
             verdict = "ok" if cost.seconds < 1 else "SLOW"
             verdict = verdict if code in answer else f"WRONG: {answer[:120]}"
-            print(f"{title:32}{code:22}{cost.seconds:6.2f} s {cost.mb:+6.0f} MB  {verdict}")
+            print(f"{title:32}{code:22}{shown(cost)}  {verdict}")
             yield verdict == "ok"
 
 
@@ -142,7 +153,7 @@ def check_growth(url, processes):
             keys = [key_of(f"{name}{amount}/t{n}", width=100_000) for n in range(tenants)]
             with measured(processes) as cost:
                 work(url, keys, width, size)
-            line = f"{f'{name} {amount:,}':32}{cost.seconds:8.2f} s {cost.mb:+6.0f} MB"
+            line = f"{f'{name} {amount:,}':32}{shown(cost)}"
             if earlier:
                 slower, larger = cost.seconds / earlier.seconds, cost.mb / max(earlier.mb, LEAST_MB)
                 yield (linear := max(slower, larger) <= 10 * NOISE)

@@ -51,12 +51,12 @@ def serialize(value: Any, what: str, max_bytes: int) -> str:
     try:
         text = dumps(value)
     except RecursionError:
-        raise _too_deep(what) from None
+        raise too_deep(what) from None
     except (TypeError, ValueError) as error:
         raise FanoutError("not_json", f"{what} is not JSON: {error}.") from None
     check_size(byte_size(text), what, max_bytes)
     if text.count("[") + text.count("{") > MAX_NESTING and _nests_too_deeply(value):
-        raise _too_deep(what)
+        raise too_deep(what)
     return text
 
 
@@ -65,7 +65,7 @@ def parse(document: bytes | str, what: str) -> Any:
     try:
         return json.loads(document, parse_float=_finite, parse_constant=_finite)
     except RecursionError:
-        raise _too_deep(what) from None
+        raise too_deep(what) from None
     except ValueError as error:
         raise FanoutError("invalid_json", f"{what} is not valid JSON: {error}.") from None
 
@@ -80,7 +80,7 @@ def check_size(size: int, what: str, max_bytes: int) -> None:
         )
 
 
-def _too_deep(what: str) -> LimitExceeded:
+def too_deep(what: str) -> LimitExceeded:
     return LimitExceeded(
         "too_deep", f"{what} nests more than {MAX_NESTING} levels deep. Flatten it."
     )

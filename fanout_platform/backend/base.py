@@ -28,7 +28,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
 @cache
 def _warn_once(size: int) -> None:
     logger.warning(
-        "Runs are waiting for one of %d database connections. Raise FANOUT_POOL_SIZE, or have "
-        "capabilities call django.db.connection.close() before anything slow.",
+        "Runs are waiting for one of %d database connections. If capabilities hold them for their "
+        "own models, raise FANOUT_POOL_SIZE, or call django.db.connection.close() sooner.",
         size,
     )

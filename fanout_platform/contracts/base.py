@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from fanout_platform.errors import FanoutError
@@ -15,6 +15,7 @@ from fanout_platform.summaries import clip
 
 MAX_WAIT_SECONDS = 300
 SHOWN_MISTAKES = 3
+MOST_FIELDS = 100
 JSON_LINES = "application/jsonl"
 TOTAL_HEADER = "Fanout-Total"  # how many lines a whole stream has
 
@@ -52,6 +53,16 @@ class Request(BaseModel):
         allow_inf_nan=False,
         defer_build=True,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_fields(cls, fields: Any) -> Any:
+        """pydantic would describe every one of a million unknown fields."""
+        if type(fields) is dict and len(fields) > MOST_FIELDS:
+            known = {*cls.model_fields, *map(to_camel, cls.model_fields)}
+            first = next(name for name in fields if name not in known)
+            raise ValueError(f"{ascii(first)[:120]} is an unknown field, among {len(fields):,}")
+        return fields
 
     @classmethod
     def parse(cls, fields: Any, *, strict: bool = True, by_name: bool = True) -> Self:

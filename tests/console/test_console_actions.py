@@ -114,6 +114,9 @@ def test_limits_follow_the_rules_of_the_command(tenant, operator):
     assert "100000" in act(operator, "limits", "acme", **limits | {"width": 10**6}).text
     tenant.organization.refresh_from_db()
     assert tenant.organization.width == 1000
+    limits |= {"width": 1000, "descendants": 2500}
+    assert "to 30d" in act(operator, "limits", "acme", **limits, retention="30d").text
+    assert "from 30d to no limit" in act(operator, "limits", "acme", **limits).text
 
 
 def test_only_a_superuser_makes_an_organization(operator, visit):

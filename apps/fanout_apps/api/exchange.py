@@ -10,6 +10,7 @@ from django.http import HttpResponse
 
 from fanout_apps.api.credentials import caller_of
 from fanout_apps.api.finishing import in_thread
+from fanout_apps.api.screening import SCREENED_FROM, screen
 from fanout_apps.tenants.callers import Caller
 from fanout_platform import payloads
 from fanout_platform.database import borrowed_connection
@@ -48,6 +49,8 @@ class Exchange:
             if not trusted and self.body.tell() > UNCHECKED_BODY_BYTES:
                 trusted = bool(await self.caller())
             more = message.get("more_body", False)
+        if self.body.tell() > SCREENED_FROM:
+            await asyncio.to_thread(screen, self.body.getvalue(), self.scope["path"])
         self.body.seek(0)
 
     async def while_connected(self, work: Coroutine[Any, Any, None]) -> None:

@@ -12,6 +12,7 @@ from fanout_apps.tenants import accounts
 from fanout_apps.tenants.models import ApiKey, Organization, Tenant
 from fanout_platform.contracts.base import Role
 from fanout_platform.errors import Forbidden
+from fanout_platform.spans import FOREVER, spelled
 
 COUNTED_LIMITS = ("width", "depth", "descendants", "concurrency")
 
@@ -25,6 +26,10 @@ class LimitsForm(forms.Form):
     descendants = forms.IntegerField(help_text="Runs under one root.")
     capabilities = forms.CharField(
         required=False, help_text="Globs with spaces between them, as docs.* Empty allows all."
+    )
+    retention = forms.CharField(
+        required=False,
+        help_text="Finished work past this age, as 30d, is deleted. Empty keeps all.",
     )
 
 
@@ -61,7 +66,8 @@ def _find_key(viewer: Viewer, public_id: str) -> Target:
 
 def _current_limits(organization: Organization) -> Fields:
     counted = {name: getattr(organization, name) for name in COUNTED_LIMITS}
-    return counted | {"capabilities": " ".join(organization.capabilities)}
+    retention = spelled(organization.retention) if organization.retention else ""
+    return counted | {"capabilities": " ".join(organization.capabilities), "retention": retention}
 
 
 def _set_limits(viewer: Viewer, organization: Organization, fields: Fields) -> Done:
@@ -70,6 +76,7 @@ def _set_limits(viewer: Viewer, organization: Organization, fields: Fields) -> D
         **fields,
         "concurrency": fields["concurrency"] or 0,
         "capabilities": fields["capabilities"].split(),
+        "retention": fields["retention"] or FOREVER,
     }
     # Only what was edited is sent, so that a higher width lifts the descendants with it.
     edited = {name: wanted[name] for name in before if fields[name] != before[name]}
