@@ -9,7 +9,7 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from fanout_apps.agents.grants import executor_tools
-from fanout_apps.agents.journal import TOOL_CALLED, Journal
+from fanout_apps.agents.journal import Journal
 from fanout_apps.agents.models import Change
 from fanout_apps.agents.proposals import digests, tool_for
 from fanout_apps.agents.tool_calls import call_event
@@ -17,6 +17,7 @@ from fanout_apps.agents.tools import Tool, ToolError, as_result
 from fanout_apps.fanouts.approvals import find_approval, rejection
 from fanout_apps.fanouts.attempts import fenced
 from fanout_apps.fanouts.gates import pass_gate
+from fanout_apps.fanouts.models.history import TOOL_CALLED
 from fanout_platform import Context, FanoutError, Retry
 from fanout_platform.errors import Unavailable
 from fanout_platform.workloads import Workload

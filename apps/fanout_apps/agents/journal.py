@@ -15,7 +15,6 @@ T = TypeVar("T")
 
 MODEL_CALLED = "agent.model.called"
 MODEL_FAILED = "agent.model.failed"
-TOOL_CALLED = "agent.tool.called"
 TOOL_REFUSED = "agent.tool.refused"
 
 _queues: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()

@@ -4,8 +4,9 @@ import json
 import time
 from typing import Any
 
-from fanout_apps.agents.journal import TOOL_CALLED, TOOL_REFUSED, Journal
+from fanout_apps.agents.journal import TOOL_REFUSED, Journal
 from fanout_apps.agents.tools import Tool, ToolError, arguments_of, as_result
+from fanout_apps.fanouts.models.history import TOOL_CALLED
 from fanout_platform.errors import FanoutError, Unavailable
 from fanout_platform.summaries import clip
 
