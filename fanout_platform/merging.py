@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fanout_platform import payloads
+from fanout_platform.outcomes import POINTER
 from fanout_platform.summaries import SUMMARY_FIELDS, clip
 
 MERGED_BYTES = 16 * payloads.KB
@@ -14,7 +15,7 @@ COUNTED_VALUES = 16  # for each key; further ones only add to `distinct`
 # Past these, the rest is dropped and the result is marked as truncated.
 MOST_KEYS, MOST_VALUES, MOST_KEPT_BYTES = 50_000, 1_000_000, 8 * payloads.MB
 
-SKIPPED = {f"/{name}" for name in SUMMARY_FIELDS}
+SKIPPED = {f"/{name}" for name in (*SUMMARY_FIELDS, POINTER)}
 _OBJECT, _LIST = object(), object()
 
 
