@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
-MODEL = "openai-chat:scripted"
+MODEL = "openai:scripted"
 _call_ids = count()
 
 

@@ -3,7 +3,7 @@ import threading
 import pytest
 from django.db import connection
 
-from fanout_apps.agents.options import check_options
+from fanout_apps.agents.options import check_options, with_protocol
 from fanout_apps.fanouts.models import Run, Throttle, ThrottledStart
 from fanout_platform import FanoutError
 from tests.agents.scripted import Refusal, call
@@ -100,3 +100,17 @@ def test_a_bad_setting_is_named(monkeypatch, name, value):
     monkeypatch.setenv(name, value)
     with pytest.raises(FanoutError, match=name):
         check_options()
+
+
+@pytest.mark.parametrize(
+    ("url", "name", "used"),
+    [
+        ("", "openai:m", "openai:m"),
+        ("https://api.openai.com/v1", "openai:m", "openai:m"),
+        ("http://127.0.0.1:8080/v1", "openai:m:8b", "openai-chat:m:8b"),
+        ("http://127.0.0.1:8080/v1", "openai-responses:m", "openai-responses:m"),
+    ],
+)
+def test_a_compatible_server_is_asked_with_chat_completions(monkeypatch, url, name, used):
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    assert with_protocol(name) == used

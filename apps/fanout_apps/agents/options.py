@@ -3,6 +3,7 @@
 import os
 from decimal import Decimal
 from typing import Annotated, get_args
+from urllib.parse import urlsplit
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -14,6 +15,7 @@ from fanout_platform.workloads.values import Frozen, Tier
 
 # Every run that calls a model shares this key, so that one refusal holds them all back.
 LIMIT_KEY = "agent.model"
+OPENAI_HOST = "api.openai.com"
 
 
 class Price(Frozen):
@@ -32,6 +34,13 @@ def model_name(tier: Tier | None = None) -> str:
         "No model is set. Start the workers with FANOUT_MODEL=PROVIDER:MODEL, as pydantic-ai "
         "spells it, and that provider's key.",
     )
+
+
+def with_protocol(name: str) -> str:
+    """`openai:` means the Responses API, which most servers other than OpenAI's do not speak."""
+    provider, _, model = name.partition(":")
+    elsewhere = urlsplit(os.environ.get("OPENAI_BASE_URL", "")).hostname not in (None, OPENAI_HOST)
+    return f"openai-chat:{model}" if provider == "openai" and elsewhere else name
 
 
 def has_model() -> bool:

@@ -66,7 +66,7 @@ async def provider_for(journal: Journal, name: str) -> Provider:
 @cache
 def _provider(name: str) -> Provider:
     try:
-        model = infer_model(name)
+        model = infer_model(options.with_protocol(name))
     except (UserError, ImportError) as error:
         raise FanoutError("invalid_model", f"Cannot use the model {name!r}: {error}") from None
     prices = options.given_prices()
