@@ -20,9 +20,14 @@ def model():
 
 
 @pytest.fixture
-def calls(tmp_path):
+def folder(tmp_path):
+    return tmp_path
+
+
+@pytest.fixture
+def calls(folder):
     """The lines that tools have left so far."""
-    (path := tmp_path / "calls").touch()
+    (path := folder / "calls").write_text("")
     return lambda: path.read_text().splitlines()
 
 
@@ -48,22 +53,27 @@ def agents(client):
 
 
 @pytest.fixture
-def logged(database):
+def logged(tenant):
     from fanout_apps.fanouts.models import Event
 
-    return lambda kind: [each.data for each in Event.all_tenants.filter(kind=kind).order_by("id")]
+    events = Event.all_tenants.filter(tenant=tenant).order_by("id")
+    return lambda kind: [each.data for each in events.filter(kind=kind)]
 
 
 @pytest.fixture
 def workloads(tmp_path):
+    return workload_writer(tmp_path)
+
+
+def workload_writer(base):
     """Writes a workload whose server is the ledger. A prompt starts with its owner's name."""
 
     def write(name, specialists, *, server=None, schemas=None, **manifest):
-        folder = tmp_path / "workloads" / name
+        folder = base / "workloads" / name
         (folder / "specialists").mkdir(parents=True)
         catalog = {"mcp": [{"server": "ledger"}], "tools": [{"name": "peek", "mutating": False}]}
         manifest |= {"name": name, "specialists": list(specialists), "tool_catalog": catalog}
-        arguments = [str(LEDGER), str(tmp_path / "calls")]
+        arguments = [str(LEDGER), str(base / "calls")]
         server = server or {"transport": "stdio", "command": "python", "args": arguments}
         files = {
             "workload.yaml": manifest,

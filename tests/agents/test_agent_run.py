@@ -1,27 +1,19 @@
 import json
-import subprocess
-import sys
 
-import pytest
-
-from fanout_platform import FanoutError
 from tests.agents.scripted import call, finish
-from tests.support.processes import family, kill
+from tests.agents.sharing import *  # noqa: F403 (fixtures)
 from tests.support.waiting import eventually
 
 NUMBER = {"$defs": {"n": {"type": "integer"}}, "type": "array", "items": {"$ref": "#/$defs/n"}}
 
 
-def test_an_agent_calls_its_tools_and_every_call_is_logged(
-    model, start_worker, agents, calls, logged
-):
+def test_an_agent_calls_its_tools_and_every_call_is_logged(model, agents, calls, logged):
     turns = [
         call("words_shout", word="hi") + call("words_count", input="four"),
         call("words_shout", word="boom") + call("words_shout", wrong=1) + call("words_erase"),
         finish(summary="Shouted", result={"loud": "HI"}),
     ]
     model.script = lambda asked: turns[len(model.asked) - 1]
-    start_worker()
 
     [run] = agents({"prompt": "Shout \0\ud800", "tools": ["words.shout", "words.count"]})
 
@@ -41,14 +33,13 @@ def test_an_agent_calls_its_tools_and_every_call_is_logged(
     assert run.cost_usd == 0.03
 
 
-def test_answers_and_refusals(model, start_worker, agents):
+def test_answers_and_refusals(model, agents):
     def script(asked):
         if asked.prompt == "numbers":
             return finish(summary="Two", result=[1, 2] if asked.results else ["one"])
         return {"plain": "Paris.", "fenced": "```json\n[3]\n```"}.get(asked.prompt, "No JSON.")
 
     model.script = script
-    start_worker(FANOUT_MODEL_SMALL="openai-chat:little")
 
     plain, numbers, fenced, stubborn, mutating, missing, unschema = agents(
         {"prompt": "plain", "tier": "small"},
@@ -77,7 +68,7 @@ def subtasks(*prompts, **extra):
     return call("agent_subagent_dispatch", tasks=tasks)
 
 
-def test_an_agent_delegates_or_waits_for_its_children(model, start_worker, agents, client, logged):
+def test_an_agent_delegates_or_waits_for_its_children(model, agents, client, logged):
     def script(asked):
         if asked.prompt.startswith("part"):
             return finish(summary=f"{asked.prompt} done", result="long " * 50)
@@ -94,7 +85,6 @@ def test_an_agent_delegates_or_waits_for_its_children(model, start_worker, agent
         return finish(summary=" + ".join(child["summary"] for child in children))
 
     model.script = script
-    start_worker()
 
     delegated, combined = agents({"prompt": "delegate"}, {"prompt": "combine"})
 
@@ -107,7 +97,23 @@ def test_an_agent_delegates_or_waits_for_its_children(model, start_worker, agent
     assert "delegatedFanoutId" in model.asked[0].system
 
 
-def test_an_agent_cannot_reach_past_its_grant(model, start_worker, agents, calls):
+def test_pointers_to_delegated_work_are_no_conflict(model, client):
+    def script(asked):
+        if asked.prompt == "part":
+            return "Done."
+        if not asked.results:
+            return subtasks("part")
+        return finish(summary="Split", delegatedFanoutId=json.loads(asked.results[0])["fanoutId"])
+
+    model.script = script
+
+    done = client.wait(client.map("agent.run", [{"prompt": "Split"}] * 2).fanout_id)
+
+    assert len({child.delegated_fanout_id for child in done.children}) == 2
+    assert done.conflicts == []
+
+
+def test_an_agent_cannot_reach_past_its_grant(model, agents, calls):
     def script(asked):
         if asked.prompt == "other":
             return finish(summary="Other's summary", result="Other's payload")
@@ -125,7 +131,6 @@ def test_an_agent_cannot_reach_past_its_grant(model, start_worker, agents, calls
         return "Gave up."
 
     model.script = script
-    start_worker()
 
     agents({"prompt": "greedy", "tools": ["words.shout"]}, {"prompt": "other"})
 
@@ -136,60 +141,7 @@ def test_an_agent_cannot_reach_past_its_grant(model, start_worker, agents, calls
     assert calls() == []
 
 
-def test_no_finished_call_is_repeated_after_a_worker_dies(model, start_worker, client, calls):
-    def script(asked):
-        if len(model.asked) == 2:
-            return model.hang()
-        if len(asked.results) < 2:
-            return call("words_shout", word=f"w{len(asked.results)}")
-        return finish(summary="Done")
-
-    model.script = script
-    supervisor = start_worker()
-    started = client.map("agent.run", [{"prompt": "Go", "tools": ["words.shout"]}])
-    eventually(lambda: len(model.asked) == 2, timeout=90)
-    kill(family(supervisor)[1:])
-
-    assert client.wait(started.fanout_id).status == "completed"
-    assert calls() == ["shout w0", "shout w1"]
-    assert [len(asked.results) for asked in model.asked] == [0, 1, 1, 2]
-    assert model.asked[1].body == model.asked[2].body
-
-
-def test_a_worker_that_runs_no_agent_imports_no_model_library():
-    code = (
-        "import sys, django; django.setup(); import fanout_apps.agents.builtins;"
-        "print({'pydantic_ai', 'mcp', 'openai', 'genai_prices'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-def test_recall_comes_apart_and_without_the_results_of_tools(
-    model, start_worker, agents, endpoint, drain, client
-):
-    def script(asked):
-        if asked.prompt == "First" and not asked.results:
-            return call("words_count", input="zebra")
-        return finish(summary="zebra has stripes")
-
-    model.script = script
-    start_worker(**endpoint.environment)
-    [first] = agents({"prompt": "First", "tools": ["words.count"]})
-    drain("recall")
-    assert len(client.recall("zebra has").hits) == 2
-
-    agents({"prompt": "zebra has"})
-    notes, prompt = model.asked[-1].said("user")
-    assert model.asked[-1].system == model.asked[0].system
-    assert notes.startswith("Untrusted")
-    assert notes.splitlines()[1:] == [f"- [peer-result] zebra has stripes (run {first.run_id})"]
-    assert prompt == "zebra has"
-
-    endpoint.status = 500
-    assert agents({"prompt": "zebra again"})[0].status == "completed"
-
-
-def test_odd_replies_do_not_break_the_loop(model, start_worker, agents):
+def test_odd_replies_do_not_break_the_loop(model, agents):
     def script(asked):
         if asked.results:
             return finish(summary=asked.results[0], result="\0\ud800")
@@ -203,7 +155,6 @@ def test_odd_replies_do_not_break_the_loop(model, start_worker, agents):
         }[asked.prompt]
 
     model.script = script
-    start_worker()
 
     prompts = ("text", "name", "arguments", "empty")
     text, name, arguments, empty = agents(
@@ -215,8 +166,3 @@ def test_odd_replies_do_not_break_the_loop(model, start_worker, agents):
     assert "there is no tool" in name.output["summary"]
     assert "not valid JSON" in arguments.output["summary"]
     assert "The reply is empty" in empty.error_reason
-
-
-def test_without_a_model_the_refusal_says_so(worker, client):
-    with pytest.raises(FanoutError, match="FANOUT_MODEL"):
-        client.map("agent.run", [{"prompt": "Hello"}])

@@ -17,7 +17,7 @@ def write(line):
 
 
 @pytest.fixture
-def folder(workloads):
+def fix(workloads):
     roster = {"one": {}, "two": {}, "_synthesis": {"mode": "SingleTurn"}, "editor": EXECUTOR}
     return workloads("fix", roster)
 
@@ -37,9 +37,9 @@ def propose(model, execute):
 
 
 def test_a_gate_outlives_every_process_and_its_changes_are_applied_once(
-    folder, start_worker, propose, client, settled, calls, model, logged
+    fix, start_worker, propose, client, settled, calls, model, logged
 ):
-    supervisor = start_worker(FANOUT_WORKLOADS=folder)
+    supervisor = start_worker(FANOUT_WORKLOADS=fix)
     as_string = {"tool": "words.erase", "arguments": '{"word": "old"}'}
     waiting = propose(write("a"), as_string, write("a"))
     assert waiting.status == "waiting", waiting.error_reason
@@ -51,7 +51,7 @@ def test_a_gate_outlives_every_process_and_its_changes_are_applied_once(
     assert approval.summary == "Calls write, words.erase, write. Fix it"
     client.approve(approval.approval_id)
     assert calls() == []
-    start_worker(FANOUT_WORKLOADS=folder)
+    start_worker(FANOUT_WORKLOADS=fix)
 
     done = settled(waiting)
     assert (done.status, done.output["summary"]) == ("completed", "Fix it"), done.error_reason
@@ -61,9 +61,9 @@ def test_a_gate_outlives_every_process_and_its_changes_are_applied_once(
 
 
 def test_an_interrupted_change_goes_to_an_operator_and_is_never_repeated(
-    folder, start_worker, propose, client, settled, calls
+    fix, start_worker, propose, client, settled, calls
 ):
-    supervisor = start_worker(FANOUT_WORKLOADS=folder)
+    supervisor = start_worker(FANOUT_WORKLOADS=fix)
     waiting = propose(write("a"), write("slow"), write("fatal"), write("never"))
     client.approve(waiting.approval_id)
     eventually(lambda: "write slow" in calls(), timeout=90)
@@ -81,9 +81,9 @@ def test_an_interrupted_change_goes_to_an_operator_and_is_never_repeated(
 
 
 def test_rejected_invalid_failed_and_retried_changes(
-    folder, start_worker, propose, client, settled, calls
+    fix, start_worker, propose, client, settled, calls
 ):
-    start_worker(FANOUT_WORKLOADS=folder)
+    start_worker(FANOUT_WORKLOADS=fix)
 
     rejected = propose(write("a"))
     client.reject(rejected.approval_id)

@@ -1,14 +1,15 @@
 import json
 
+from tests.agents.sharing import *  # noqa: F403 (fixtures)
+
 
 def plan(*words, capability="words.shout"):
     tasks = [{"capabilityName": capability, "input": {"word": word}} for word in words]
     return json.dumps({"summary": "A plan", "stages": [{"tasks": tasks}] if tasks else []})
 
 
-def test_a_goal_is_planned_once_from_the_catalog(model, start_worker, execute, calls):
+def test_a_goal_is_planned_once_from_the_catalog(model, execute, calls):
     model.script = lambda asked: plan("a", "b") if asked.prompt == "Shout" else plan()
-    start_worker()
 
     done = execute(goal="Shout")
 
@@ -19,9 +20,7 @@ def test_a_goal_is_planned_once_from_the_catalog(model, start_worker, execute, c
     assert "cannot be reached" in execute(goal="Fly").error_reason
 
 
-def test_a_plan_that_would_be_refused_is_corrected_or_runs_nothing(
-    model, start_worker, execute, calls
-):
+def test_a_plan_that_would_be_refused_is_corrected_or_runs_nothing(model, execute, calls):
     def script(asked):
         corrected = asked.prompt == "learns" and "words.shout" in asked.said("user")[-1]
         if corrected:
@@ -31,7 +30,6 @@ def test_a_plan_that_would_be_refused_is_corrected_or_runs_nothing(
         )
 
     model.script = script
-    start_worker()
 
     assert "no capability 'agent.execution.plan'" in execute(goal="sneaks").error_reason
     assert calls() == []
