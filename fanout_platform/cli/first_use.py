@@ -7,10 +7,10 @@ from pathlib import Path
 
 from fanout_platform import admin
 from fanout_platform.cli import apps
+from fanout_platform.cli.connecting import FIRST_TENANT
 from fanout_platform.errors import Unauthorized
 from fanout_platform.local.home import home
 
-TENANT = "default/default"
 OPERATOR = "operator"
 PASSWORD_FILE = "operator-password"
 
@@ -21,8 +21,8 @@ def make_key() -> None:
     with suppress(FileNotFoundError, Unauthorized):
         apps.load("tenants.callers").authenticate((home() / "api-key").read_text().strip())
         return
-    admin.create_tenant(TENANT)
-    save("api-key", admin.create_key(TENANT, "dispatcher", name="fanout up").key)
+    admin.create_tenant(FIRST_TENANT)
+    save("api-key", admin.create_key(FIRST_TENANT, "dispatcher", name="fanout up").key)
 
 
 @admin.with_database

@@ -12,6 +12,7 @@ from fanout_platform.errors import FanoutError
 @dataclass
 class Style:
     as_json: bool = False
+    tenant: str | None = None  # the one that this command reached with --tenant
 
 
 style = Style()

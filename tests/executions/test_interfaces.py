@@ -1,4 +1,4 @@
-"""One execution with a gate, as users of the command and of HTTP go through it."""
+"""One execution with a gate, as users of the command, of HTTP and of MCP go through it."""
 
 import asyncio
 import json
@@ -9,6 +9,7 @@ import pytest
 from fanout_apps.tenants.accounts import create_key
 from fanout_platform import AsyncClient, Client, FanoutError
 from fanout_platform.contracts.base import Role
+from tests.api.calls import mcp_over_http, use
 from tests.support.processes import FANOUT, free_port
 from tests.support.waiting import eventually
 
@@ -36,12 +37,35 @@ def test_the_command(client, worker, processes, tmp_path):
     [approval] = client.approvals.list().approvals
     listed = fanout("approvals", "list", "--within", key)
     assert approval.hash in listed
+    assert f"fanout approve {approval.approval_id} --tenant acme/prod," in listed
     assert '"line": "\\u001b[2J"' in listed
     assert "approved by" in fanout("approve", approval.approval_id, "--note", "fine")
     assert "already_decided" in fanout("reject", approval.approval_id, exits=2)
     assert waiter.wait(60) == 0
     assert '"report"' in waiter.log.read_text()
     assert key in fanout("executions", "list", "--status", "completed")
+
+
+def test_mcp(client, worker, server, api_key, tmp_path):
+    body = {"stages": guarded(tmp_path / "file"), "waitSeconds": 50}
+
+    async def conversation():
+        async with mcp_over_http(server.url, api_key) as host:
+            assert not [tool for tool in (await host.list_tools()).tools if "approv" in tool.name]
+            first, again, other = [
+                await use(host, "agent_execution_start", idempotencyKey=key, **body)
+                for key in "aab"
+            ]
+            assert first["executionId"] == again["executionId"]
+            ended = await use(host, "agent_execution_cancel", executionId=other["executionId"])
+            assert ended["status"] == "cancelled"
+            assert not (tmp_path / "file").exists()
+            await asyncio.to_thread(client.approve, again["approvalId"])
+            key = first["executionId"]
+            return await use(host, "agent_execution_get", executionId=key, waitSeconds=50)
+
+    done = asyncio.run(conversation())
+    assert (done["status"], done["output"]) == ("completed", "report")
 
 
 def test_http(tenant, worker, processes, tmp_path):

@@ -1,5 +1,9 @@
 """Executions and approvals."""
 
+import os
+
+from fanout_platform.cli.connecting import FIRST_TENANT
+from fanout_platform.cli.output import style
 from fanout_platform.cli.text import Lines, Wire, cell, describe, pretty, table
 from fanout_platform.contracts.fanouts import UNFINISHED
 
@@ -25,7 +29,14 @@ def approval(reply: Wire) -> Lines:
     yield "proposal:"
     yield from pretty(reply["proposal"])
     if reply["status"] == "pending":
-        yield f"To decide: fanout approve {reply['approvalId']}, or fanout reject"
+        yield f"To decide: fanout approve {reply['approvalId']}{_as_approver()}, or fanout reject"
+
+
+def _as_approver() -> str:
+    """The key that `fanout up` saves cannot decide, but its owner can, through the database."""
+    if style.tenant or not os.environ.get("FANOUT_API_KEY"):
+        return f" --tenant {style.tenant or FIRST_TENANT}"
+    return " (with an approver's key)"
 
 
 def approvals(reply: Wire) -> Lines:
