@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterable
 from typing import Any
 
+from fanout_platform.errors import FanoutError
 from fanout_platform.signals import Parked, Retry
 from fanout_platform.summaries import clip
 
@@ -32,5 +33,7 @@ def signal_in(error: BaseException) -> BaseException:
 
 
 def cause_of(error: BaseException) -> str:
+    if isinstance(error, FanoutError):  # its code says more than its class
+        return clip(str(error), LONGEST_ERROR)
     cause = "".join(traceback.format_exception_only(error)).strip()
     return clip(cause.removeprefix(f"{type(error).__module__}."), LONGEST_ERROR)
