@@ -42,7 +42,8 @@ def start(caller: Caller, request: StartRequest) -> Execution | Watch[Execution]
         text = payloads.dumps(body)
         payloads.check_size(payloads.byte_size(text), "The request", payloads.MAX_REQUEST_BYTES)
     batch = Batch(None, [_driver_for(caller.tenant_id, request)], [None], text)
-    fanout_id, _ = create_once(caller, batch, request, depth=0)
+    named = request.model_copy(update={"name": request.name or request.workload})
+    fanout_id, _ = create_once(caller, batch, named, depth=0)
     uuid = ids.parse_uuid("fan", fanout_id)
     assert uuid
     read = GetExecutionRequest(
