@@ -65,8 +65,10 @@ def test_another_organization_is_as_if_it_did_not_exist(reviewer, tenant, operat
     for visitor in (operator, visit("stranger")):
         for address in LISTS:
             assert not re.search("their secret|globex|fan_|exe_|apr_", read(visitor, address))
-        for address in ("charts/", "metrics/"):
+        for address in ("charts/", "charts/?window=24+h"):
             assert not any(each.peak for each in visitor.get(f"/admin/{address}").context["charts"])
+        assert not any(each.value for each in visitor.get("/admin/metrics/").context["figures"])
+    read(operator, "charts/?tenant=globex/prod", 404)
     assert "not one of the available" in read(operator, "fanouts/?tenant=globex/prod")
     assert operator.get("/admin/auth/user/").status_code == 403
     names = "app_label=fanout_console&model_name=membership&field_name=user"

@@ -93,6 +93,9 @@ def test_hostile_text_is_inert_and_a_lost_server_is_announced(
     page.get_by_role("button", name="Load more").click()
     expect(page.locator("#input")).to_contain_text("the end")
 
+    page.goto("/admin/metrics/?window=6+h")
+    expect(page.locator("#charts")).to_contain_text("6 h ago")
+
     page.goto("/admin/")
     expect(page.locator("#charts")).to_contain_text("Runs completed")
     client.map("test.echo", [1], name="A newcomer")

@@ -19,7 +19,7 @@ from fanout_apps.console.views import (
 
 PAGES: list[tuple[str, View, str]] = [
     ("", home.home, "index"),
-    ("charts/", home.overview_charts, "charts"),
+    ("charts/", metrics.drawn_charts, "charts"),
     ("go/<str:public_id>", going.go, "go"),
     ("act/<slug:name>/", acting.act, "act"),
     ("fanouts/", fanouts.fanouts, "fanouts"),

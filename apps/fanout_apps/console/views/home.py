@@ -4,21 +4,16 @@ from datetime import timedelta
 
 from django.db.models.functions import Now
 from django.http import HttpResponse
-from django.shortcuts import render
-from django.utils import timezone
 
-from fanout_apps.console.charts import charts
 from fanout_apps.console.pages import Request, show
 from fanout_apps.console.stuck import among, stuck_fanouts
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.console.views.fleet import lost_workers
 from fanout_apps.fanouts import outbox
 from fanout_apps.fanouts.models import Approval, Event, Fanout
-from fanout_apps.telemetry.windows import Window
 
 SHOWN = 6
 LAGGING_SECONDS = 60
-SPANS = {"30 s": 30, "10 min": 600, "1 h": 3600}
 RECENT = timedelta(hours=1)
 
 
@@ -52,13 +47,6 @@ def home(request: Request) -> HttpResponse:
     )
 
 
-def overview_charts(request: Request) -> HttpResponse:
-    """Apart from the page, so that what needs attention never waits for a busy hour's sums."""
-    span = _span(request.viewer)
-    drawn = charts(Window(request.viewer.tenants, SPANS[span]))
-    return render(request, "console/parts/charts.html", {"charts": drawn, "window": span})
-
-
 def _lags(viewer: Viewer) -> list[tuple[str, outbox.Lag]]:
     lags = outbox.lag(*viewer.tenants) if viewer.tenants else {}
     return [
@@ -66,10 +54,3 @@ def _lags(viewer: Viewer) -> list[tuple[str, outbox.Lag]]:
         for consumer, lag in sorted(lags.items())
         if lag.oldest_seconds > LAGGING_SECONDS
     ][:SHOWN]
-
-
-def _span(viewer: Viewer) -> str:
-    """An hour, or less while that would squeeze all the work there has ever been into one bar."""
-    first = viewer.rows(Fanout).order_by("id").values_list("created_at", flat=True).first()
-    age = (timezone.now() - first).total_seconds() if first else 0
-    return next((words for words, seconds in SPANS.items() if 0 < age < seconds), "1 h")

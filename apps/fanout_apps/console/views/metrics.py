@@ -1,25 +1,50 @@
 from django.http import HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
 
 from fanout_apps.console.actions.base import named
 from fanout_apps.console.charts import charts
 from fanout_apps.console.pages import Request, show
+from fanout_apps.console.viewer import Viewer
+from fanout_apps.fanouts.models import Fanout
 from fanout_apps.telemetry.metrics import measure
 from fanout_apps.telemetry.windows import Window
 
+SPANS = {"30 s": 30, "10 min": 600, "1 h": 3600}
 WINDOWS = {"1 h": 3600, "6 h": 6 * 3600, "24 h": 24 * 3600, "7 d": 7 * 24 * 3600}
 
 
 def metrics(request: Request) -> HttpResponse:
-    tenants = request.viewer.tenants
-    name, span = request.GET.get("tenant"), request.GET.get("window", "")
-    span = span if span in WINDOWS else "1 h"
-    window = Window([named(tenants, name).id] if name else tenants, WINDOWS[span])
+    span = _chosen_span(request) or "1 h"
+    figures = measure(_window(request, span)).figures
     return show(
         request,
         "metrics",
         "Metrics",
         windows=WINDOWS,
         window=span,
-        charts=charts(window),
-        figures=sorted(measure(window).figures, key=lambda each: each.target is None),
+        figures=sorted(figures, key=lambda each: each.target is None),
     )
+
+
+def drawn_charts(request: Request) -> HttpResponse:
+    """Apart from the pages that show them, which then never wait for a busy hour's sums."""
+    span = _chosen_span(request) or _fitting_span(request.viewer)
+    drawn = charts(_window(request, span))
+    return render(request, "console/parts/charts.html", {"charts": drawn, "window": span})
+
+
+def _window(request: Request, span: str) -> Window:
+    tenants, name = request.viewer.tenants, request.GET.get("tenant")
+    return Window([named(tenants, name).id] if name else tenants, (SPANS | WINDOWS)[span])
+
+
+def _chosen_span(request: Request) -> str | None:
+    return span if (span := request.GET.get("window")) in WINDOWS else None
+
+
+def _fitting_span(viewer: Viewer) -> str:
+    """An hour, or less while that would squeeze all the work there has ever been into one bar."""
+    first = viewer.rows(Fanout).order_by("id").values_list("created_at", flat=True).first()
+    age = (timezone.now() - first).total_seconds() if first else 0
+    return next((words for words, seconds in SPANS.items() if 0 < age < seconds), "1 h")
