@@ -68,6 +68,9 @@ def test_silent_analysts_are_named_with_their_causes(model, execute, client):
     [approval] = client.approvals.list().approvals
     assert (waiting.approval_id, approval.name) == (approval.approval_id, "approve-_synthesis")
     assert approval.proposal["report"] == "One voice."
+    assert waiting.name == "mixed"
+    [reason] = client.explain(waiting.execution_id).reasons
+    assert reason.detail == "The workload mixed waits for an approval."
     causes = {each["name"]: each["reason"] for each in approval.proposal["silent"]}
     expected = {
         "broken": "400",
@@ -79,6 +82,7 @@ def test_silent_analysts_are_named_with_their_causes(model, execute, client):
         "hog": "the workload mixed has no turn left",
     }
     assert list(causes) == list(expected)
+    assert causes["chatty"].startswith("budget_exceeded: ")
     assert all(expected[name] in cause for name, cause in causes.items()), causes
     assert model.asked[-1].prompt.endswith(", ".join(expected))
 

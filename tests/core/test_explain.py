@@ -6,6 +6,7 @@ from django.db.models.functions import Now
 from fanout_apps.fanouts.models import Capability, Fanout, Throttle, Worker
 from fanout_apps.fanouts.setbacks import Kind
 from fanout_apps.fanouts.statements import SQL
+from fanout_apps.fanouts.wording import worded
 from tests.support.by_hand import HandWorker, run_of
 
 
@@ -131,3 +132,9 @@ def test_stopping_until_the_sweeper_comes(why, start, hand):
     hand.claim(1)
     Fanout.all_tenants.update(deadline=Now())
     assert why(root) == {"stopping": 2}
+
+
+def test_a_workload_without_a_worker_is_named_with_its_own_remedy():
+    detail, remedy = worded("no_worker", "agent.execution.specialist/audit", fanout="fan_1")
+    assert detail == "No live worker can run the specialist of audit."
+    assert "--workloads DIR" in remedy

@@ -11,6 +11,7 @@ from fanout_apps.console.statements import SQL
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Worker
+from fanout_apps.fanouts.titles import title_of
 
 PATIENCE = timedelta(minutes=1)
 # The most urgent first.
@@ -42,7 +43,7 @@ def stuck_fanouts(viewer: Viewer) -> dict[int, Stuck]:
     )
     found: dict[int, Stuck] = {}
     for row in sorted(rows, key=lambda row: list(LABELS).index(row.code)):
-        stuck = Stuck(row.code, LABELS[row.code].format(capability=row.capability))
+        stuck = Stuck(row.code, LABELS[row.code].format(capability=title_of(row.capability or "")))
         for key in (row.id, *map(ids.fanout_key_of, row.ancestor_runs)):
             found.setdefault(key, stuck)
     return found

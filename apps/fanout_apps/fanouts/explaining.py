@@ -9,7 +9,7 @@ from fanout_apps.fanouts.lookups import find_fanout
 from fanout_apps.fanouts.models import Capability, Fanout, Worker
 from fanout_apps.fanouts.room import Room
 from fanout_apps.fanouts.statements import SQL
-from fanout_apps.fanouts.wording import WORDING
+from fanout_apps.fanouts.wording import worded
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.fanouts import FanoutRequest
 from fanout_platform.contracts.insight import Explanation, Reason, ReasonCode
@@ -31,7 +31,7 @@ def reasons_for(fanout: Fanout) -> list[Reason]:
     reasons: dict[str, Reason] = {}
     for group in SQL.run("unfinished_runs", fanouts=still_open):
         code, facts = _diagnose(group, fanout.tenant_id, fleet)
-        detail, remedy = (text.format(fanout=fanout.public_id, **facts) for text in WORDING[code])
+        detail, remedy = worded(code, fanout=fanout.public_id, **facts)
         blank = Reason(code=code, detail=detail, remedy=remedy, runs=0, run_ids=[])
         reason = reasons.setdefault(detail, blank)
         reason.runs += group.runs

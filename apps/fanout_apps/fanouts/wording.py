@@ -1,5 +1,8 @@
 """The detail and the remedy for each of `explain`'s codes."""
 
+from typing import Any
+
+from fanout_apps.fanouts.titles import title_of
 from fanout_platform.contracts.insight import ReasonCode
 
 WORDING: dict[ReasonCode, tuple[str, str]] = {
@@ -55,3 +58,16 @@ WORDING: dict[ReasonCode, tuple[str, str]] = {
     ),
     "running": ("{capability} is running.", "Wait, or stop it: fanout cancel {fanout}"),
 }
+NO_WORKER_FOR_EXECUTION = (
+    "No live worker can run {capability}.",
+    "Start one, with FANOUT_MODEL set if it needs a model, and --workloads DIR if it is of a "
+    "workload: fanout worker",
+)
+
+
+def worded(code: ReasonCode, capability: str, **facts: Any) -> tuple[str, str]:
+    detail, remedy = WORDING[code]
+    if (title := title_of(capability)) != capability:
+        detail, remedy = NO_WORKER_FOR_EXECUTION if code == "no_worker" else (detail, remedy)
+        capability = f"The {title}" if detail.startswith("{capability}") else f"the {title}"
+    return detail.format(capability=capability, **facts), remedy.format(**facts)

@@ -15,9 +15,11 @@ from fanout_apps.console.timeline import EVENT_WORDS
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.console.views.going import PUBLIC_ID
 from fanout_apps.fanouts.models import Event
+from fanout_apps.fanouts.titles import title_of
 from fanout_apps.tenants.models import TenantOwned
 
 register = template.Library()
+register.filter(title_of)
 register.filter("pretty", payloads.pretty)
 register.filter("visible", payloads.visible)
 register.filter("is_public_id", lambda text: PUBLIC_ID.fullmatch(text))

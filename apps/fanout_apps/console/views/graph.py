@@ -14,6 +14,7 @@ from fanout_apps.console.pages import Request, show
 from fanout_apps.console.statements import SQL
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.titles import title_of
 
 MOST_FANOUTS, RUNS_EACH, TOOLS_EACH = 25, 8, 8
 WIDTH, COLUMN, ROW = 190, 240, 50
@@ -83,7 +84,7 @@ def _tree(fanouts: list[Fanout]) -> Node:
         nodes[run.fanout_id].children.append(
             Node(
                 run.label or f"#{ids.index_of(run.id)}",
-                f"{run.capability}, {run.status}",
+                f"{title_of(run.capability)}, {run.status}",
                 run.status,
                 ids.run_id(run.id, run.secret),
                 [*dispatched[run.id], *tools],

@@ -8,6 +8,7 @@ from fanout_apps.console.pages import PAGE_SIZE, Request, newest_first, number, 
 from fanout_apps.console.timeline import ATTEMPT_ENDINGS
 from fanout_apps.console.views.fanout import runs_above
 from fanout_apps.fanouts.models import Event, Fanout
+from fanout_apps.fanouts.titles import title_of
 from fanout_apps.recall.searching import similar
 from fanout_platform.payloads import MAX_OUTPUT_BYTES
 
@@ -22,7 +23,7 @@ def run(request: Request, public_id: str) -> HttpResponse:
     return show(
         request,
         "run",
-        row.label or row.capability.name,
+        row.label or title_of(row.capability.name),
         run=row,
         tenant=viewer.tenants[row.tenant_id],
         may_operate=viewer.may_in("operate", row.tenant_id),
