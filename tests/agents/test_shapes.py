@@ -125,6 +125,16 @@ def test_a_router_and_a_lone_specialist(model, execute, client, settled):
     assert model.asked[0].body["response_format"]["type"] == "json_schema"
 
 
+@pytest.mark.parametrize("advice", ["Restart it", [{"tool": "write", "arguments": {}}]])
+def test_without_an_executor_a_proposed_change_is_only_advice(model, execute, advice):
+    report = {"summary": "Slow", "proposed_change": advice}
+    model.script = lambda asked: "tech" if asked.who == "triage" else finish(**report)
+
+    done = execute(workload="desk", input="Help")
+
+    assert (done.status, done.output) == ("completed", report)
+
+
 def test_a_question_to_an_operator_stops_the_clock(model, execute, client, settled, database):
     def script(asked):
         if asked.who == "triage":

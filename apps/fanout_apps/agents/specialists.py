@@ -101,13 +101,13 @@ class Part:
             answer = parsed
         if answer in ("", {}, None) and (own is None or self.is_branch):
             raise FanoutError("no_answer", "The answer is empty.")
-        if not self.is_branch:
+        if self.workload.change_executor and not self.is_branch:
             await self._check_changes(proposals.proposed_changes(answer))
         return answer
 
     async def _check_changes(self, changes: list[dict[str, Any]]) -> None:
         """No one is asked to approve a call that could not be made. This only lists the tools."""
-        if changes and self.workload.change_executor:
+        if changes:
             async with executor_tools(self.journal, self.workload) as granted:
                 for change in changes:
                     proposals.tool_for(change, granted)

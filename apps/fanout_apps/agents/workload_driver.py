@@ -33,12 +33,12 @@ def drive_workload(run: Driver, workload: Workload) -> Outcome:
     report = {"fanout": _fanout, "graph": _graph, "bounded": _bounded}[workload.shape](
         run, workload
     )
-    changes = proposed_changes(report.output)
+    changes = proposed_changes(report.output) if workload.change_executor else []
     outcome = run.finish(report.output)
     outcome.reason = _silences(report.silent) if report.silent else None
     if not (changes or workload.require_approval):
         return outcome
-    changes = mark_repeats(run.execution.id, changes) if workload.change_executor else []
+    changes = mark_repeats(run.execution.id, changes)
     silent = [{"name": name, "reason": reason} for name, reason in report.silent.items()]
     proposal = {"report": report.output, "silent": silent, "changes": changes}
     approval = run.gate(f"approve-{report.author}", proposal, summary=_headline(report, changes))
