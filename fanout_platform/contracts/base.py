@@ -143,9 +143,11 @@ def describe_mistakes(error: ValidationError) -> str:
 
 def _describe(mistake: Mapping[str, Any]) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in mistake["loc"])
-    place = clip("".join(steps).removeprefix("."), 120) or "the value"
+    place = clip("".join(steps).removeprefix("."), 120)
+    if mistake["type"] == "value_error":  # our own words, which need no preface
+        return ": ".join(filter(None, [place, mistake["msg"].removeprefix("Value error, ")]))
     plain = {"extra_forbidden": "unknown field", "model_type": "Input should be an object"}
-    return f"{place}: {plain.get(mistake['type'], mistake['msg'])}"
+    return f"{place or 'the value'}: {plain.get(mistake['type'], mistake['msg'])}"
 
 
 R = TypeVar("R", bound=Reply)

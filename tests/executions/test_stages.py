@@ -210,3 +210,9 @@ def test_a_large_output_comes_in_parts(client, worker):
     rest = client.executions.get(done.execution_id, offset=done.next_offset)
     assert done.output_truncated
     assert done.output + rest.output == f'"{"x" * 30}"'
+
+
+def test_two_bodies_are_refused_in_plain_words(client):
+    with pytest.raises(FanoutError) as refusal:
+        client.executions.start(goal="Audit", workload="audit")
+    assert refusal.value.detail == "give exactly one of stages, goal and workload."
