@@ -82,4 +82,4 @@ def change(run):
     run.stage(
         "apply", [{"capabilityName": "agent.execution.apply", "input": proposal}], internal=True
     )
-    return run.finish({"total": total, "seconds": run.working_seconds()})
+    return run.finish({"total": total})

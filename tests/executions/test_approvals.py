@@ -156,7 +156,6 @@ def test_a_gate_survives_every_process_and_its_change_is_applied_once(
     assert not Run.all_tenants.filter(status="running").exists()
 
     kill(family(worker))
-    stopped = time.monotonic()
     postgres.stop(immediate=True)
     postgres.start()
     [approval] = pending(client, within=key)
@@ -166,11 +165,10 @@ def test_a_gate_survives_every_process_and_its_change_is_applied_once(
     start_worker()
     assert target.read_text() == ""
 
-    at_gate = time.monotonic() - stopped
     client.approve(approval.approval_id)
     done = client.executions.wait(key, timeout=60)
     assert (done.status, done.approval_id, target.read_text()) == ("completed", None, "7\n")
-    assert 0 < done.output["seconds"] < time.monotonic() - began - at_gate
+    assert done.output == {"total": 7}
 
 
 def test_a_retried_execution_asks_again(client, worker, target, tmp_path):

@@ -18,23 +18,19 @@ starts with `catalog.INTERNAL` is hidden, and only `stage(..., internal=True)` c
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, Literal
-
-from django.db.models import Max
 
 from fanout_apps.executions.models import Execution
 from fanout_apps.fanouts import gates, ids
 from fanout_apps.fanouts.approvals import rejection
 from fanout_apps.fanouts.attempts import AttemptKey, dispatch_nested, fenced
 from fanout_apps.fanouts.merges import completed_outputs
-from fanout_apps.fanouts.models import Approval, Event, Fanout, Run
+from fanout_apps.fanouts.models import Approval, Fanout, Run
 from fanout_apps.fanouts.results import each_result
 from fanout_apps.tenants.callers import Caller
 from fanout_platform import Context, FanoutError, capability
 from fanout_platform.contracts.fanouts import DispatchRequest
 from fanout_platform.contracts.runs import Result
-from fanout_platform.database import query
 from fanout_platform.signals import Parked
 from fanout_platform.summaries import clip
 
@@ -134,16 +130,6 @@ class Driver:
     def finish(self, output: Any) -> Outcome:
         """`completed` if every run of every stage succeeded, and otherwise `partial`."""
         return Outcome("completed" if self.flawless else "partial", output)
-
-    def working_seconds(self) -> float:
-        """The time since the start or the last retry, less that spent at this driver's gates."""
-        retries = Event.objects.filter(fanout=self.execution, kind="agent.subagent.retried")
-        since = retries.aggregate(at=Max("at"))["at"] or self.execution.created_at
-        [(now,)] = query("SELECT now()", None)
-        asked = Approval.objects.filter(run_id=self.key.run, requested_at__gte=since)
-        waits = asked.values_list("requested_at", "decided_at")
-        waited = sum(((until or now) - start for start, until in waits), timedelta())
-        return float((now - since - waited).total_seconds())
 
 
 def driver(name: str) -> Callable[[Drive], Drive]:
