@@ -225,6 +225,20 @@ def test_turning_the_graph_on_later_gives_all_of_it(
     eventually(lambda: len(client.graph("usage", tool="grep").runs) == 3, timeout=120)
 
 
+def test_a_question_is_answered_although_its_hint_fails(client, neo4j, drain, monkeypatch):
+    note(client, "note", "grep")
+    drain("graph")
+    real = store.run
+
+    def while_indexes_come_online(cypher, **parameters):
+        if "USING INDEX" in cypher:  # Neo4j's words. The moment itself cannot be arranged.
+            raise Unavailable("graph_unavailable", "Failed to fulfil the hints of the query.")
+        return real(cypher, **parameters)
+
+    monkeypatch.setattr(store, "run", while_indexes_come_online)
+    assert [each.summary for each in client.graph("usage", "grep").runs] == ["note"]
+
+
 def test_it_catches_up_after_neo4j_was_killed(client, worker, neo4j, processes, endpoint):
     environment = {"FANOUT_NEO4J_URL": neo4j.url, **endpoint.environment}
     indexers = [processes.start(FANOUT, "indexer", **environment) for _ in range(2)]

@@ -1,5 +1,6 @@
 """The fixed questions. Each names its edge types, and puts the tenant on every node."""
 
+import re
 from typing import Any
 
 from fanout_apps.fanouts.lookups import find_fanout, find_run_key
@@ -9,7 +10,7 @@ from fanout_apps.graph.store import OWNED
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.graph import SUBJECTS, GraphAnswer, GraphRequest, GraphRun, Touched
 from fanout_platform.database import borrowed_connection
-from fanout_platform.errors import Conflict, FanoutError
+from fanout_platform.errors import Conflict, FanoutError, Unavailable
 
 
 def _own(node: str) -> str:
@@ -50,15 +51,15 @@ def answer(caller: Caller, request: GraphRequest) -> GraphAnswer:
     if not store.url():  # no outage, so trying again would not help
         raise Conflict("graph_unavailable", store.NO_GRAPH)
     if request.template == "touched":
-        rows = store.run(TOUCHED, **parameters)
+        rows = _ask(TOUCHED, **parameters)
         return GraphAnswer(
             template=request.template,
             capabilities=[Touched.model_validate(row) for row in rows if not row["tool"]],
             tools=[Touched.model_validate(row) for row in rows if row["tool"]],
         )
     if request.template == "lineage":
-        return GraphAnswer(template=request.template, runs=_runs(store.run(LINEAGE, **parameters)))
-    rows = store.run(USAGE, **parameters, before=_before(request.cursor), limit=request.limit + 1)
+        return GraphAnswer(template=request.template, runs=_runs(_ask(LINEAGE, **parameters)))
+    rows = _ask(USAGE, **parameters, before=_before(request.cursor), limit=request.limit + 1)
     page = rows[: request.limit]
     cursor = str(page[-1]["run"]["sequence"]) if len(rows) > len(page) else None
     # A run that was deleted while Neo4j was off still has its node.
@@ -66,6 +67,16 @@ def answer(caller: Caller, request: GraphRequest) -> GraphAnswer:
     keys = set(kept.values_list("id", flat=True))
     page = [row for row in page if row["run"]["sequence"] in keys]
     return GraphAnswer(template=request.template, runs=_runs(page), next_cursor=cursor)
+
+
+def _ask(cypher: str, **parameters: Any) -> list[dict[str, Any]]:
+    """Planning fails if a hinted index comes online meanwhile, as it can in a new graph."""
+    try:
+        return store.run(cypher, **parameters)
+    except Unavailable as error:
+        if "fulfil the hints" not in error.detail:
+            raise
+    return store.run(re.sub("USING INDEX .*", "", cypher), **parameters)
 
 
 def _subject(request: GraphRequest) -> str:
