@@ -16,6 +16,13 @@ from fanout_platform import Client, LimitExceeded, capability
 
 MB = 2**20
 CAP = 1024 * MB
+THREAD_STACKS = 100 * 8 * MB  # a worker's threads reserve these, and hardly touch them
+USUAL = {"tenants": 1, "width": 10, "bytes": 100}
+STEPS = {
+    "width": [100, 1000, 10_000, 100_000],
+    "bytes": [40_000, 400_000, 4_000_000],
+    "tenants": [10, 100, 1000],
+}
 NOISE = 1.5  # how far past ten times a measurement may stray
 LEAST_MB = 4  # less growth than this is the allocator's
 MCP = '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"%s","arguments":%s}}'
@@ -86,30 +93,31 @@ def refusals():
         yield f"{title} on MCP", code, MCP % ("agent_subagent_dispatch", body), "/mcp"
 
 
-@contextmanager
-def measured(processes):
-    """The seconds, those of CPU, and the most by which the processes' memory rose."""
+def memory(processes, field):
+    texts = [Path(f"/proc/{each.pid}/status").read_text() for each in processes]
+    return sum(int(re.search(rf"{field}:\s*(\d+)", text)[1]) for text in texts) / 1024
 
-    def status(field):
-        texts = [Path(f"/proc/{each.pid}/status").read_text() for each in processes]
-        return sum(int(re.search(rf"{field}:\s*(\d+)", text)[1]) for text in texts) / 1024
+
+@contextmanager
+def measured(processes, before):
+    """The seconds, those of CPU, and the most by which the processes' memory rose."""
 
     def cpu():
         return sum(sum(each.cpu_times()[:2]) for each in processes)
 
     for each in processes:
         Path(f"/proc/{each.pid}/clear_refs").write_text("5")  # forgets the peak so far
-    cost, before, start = SimpleNamespace(cpu=-cpu()), status("VmRSS"), time.perf_counter()
+    cost, start = SimpleNamespace(cpu=-cpu()), time.perf_counter()
     yield cost
     cost.cpu += cpu()
-    cost.seconds, cost.mb = time.perf_counter() - start, max(status("VmHWM") - before, 0)
+    cost.seconds, cost.mb = time.perf_counter() - start, max(memory(processes, "VmHWM") - before, 0)
 
 
 def shown(cost):
     return f"{cost.seconds:6.2f} s ({cost.cpu:5.2f} of CPU) {cost.mb:+5.0f} MB"
 
 
-def check_refusals(url, key, processes):
+def check_refusals(key, url, processes):
     import httpx2
 
     headers = {
@@ -121,7 +129,7 @@ def check_refusals(url, key, processes):
         http.post("/mcp", content=MCP % ("agent_capability_list", "{}"))  # loads the SDK
         for title, code, body, *path in refusals():
             content = body.encode()
-            with measured(processes) as cost:
+            with measured(processes, memory(processes, "VmRSS")) as cost:
                 answer = http.post(*path or ["/v1/fanouts"], content=content).text
             verdict = "ok" if cost.seconds < 1 else "SLOW"
             verdict = verdict if code in answer else f"WRONG: {answer[:120]}"
@@ -141,37 +149,48 @@ def work(url, keys, width, size):
         assert sum(len(run.output) for run in client.results(fanout_id)) == width * size
 
 
-def check_growth(url, processes):
+def check_growth(name, amounts, url, processes):
+    """Memory counts from the start, since a step reuses what the one before it has freed."""
     from installed import key_of
 
-    usual = {"tenants": 1, "width": 10, "bytes": 100}
-    steps = {"width": [100, 1000, 10_000, 100_000], "bytes": [40_000, 400_000, 4_000_000]}
-    for name, amounts in (steps | {"tenants": [10, 100, 1000]}).items():
-        earlier = None
-        for amount in amounts:
-            tenants, width, size = (usual | {name: amount}).values()
-            keys = [key_of(f"{name}{amount}/t{n}", width=100_000) for n in range(tenants)]
-            with measured(processes) as cost:
-                work(url, keys, width, size)
-            line = f"{f'{name} {amount:,}':32}{shown(cost)}"
-            if earlier:
-                slower, larger = cost.seconds / earlier.seconds, cost.mb / max(earlier.mb, LEAST_MB)
-                yield (linear := max(slower, larger) <= 10 * NOISE)
-                line += f"  time x{slower:.1f}, memory x{larger:.1f}  {'ok' if linear else 'STEEP'}"
-            print(line)
-            earlier = cost
+    work(url, [key_of(f"warm/{name}")], 10, 100)
+    at_rest, earlier = memory(processes, "VmRSS"), None
+    for amount in amounts:
+        tenants, width, size = (USUAL | {name: amount}).values()
+        keys = [key_of(f"{name}{amount}/t{n}", width=100_000) for n in range(tenants)]
+        with measured(processes, at_rest) as cost:
+            work(url, keys, width, size)
+        line = f"{f'{name} {amount:,}':32}{shown(cost)}"
+        if earlier:
+            slower, larger = cost.seconds / earlier.seconds, cost.mb / max(earlier.mb, LEAST_MB)
+            yield (linear := max(slower, larger) <= 10 * NOISE)
+            line += f"  time x{slower:.1f}, memory x{larger:.1f}  {'ok' if linear else 'STEEP'}"
+        print(line)
+        earlier = cost
+
+
+@contextmanager
+def fresh_processes():
+    from installed import family, web, worker
+
+    with web() as server, worker(__file__) as supervisor:
+        processes = [server, *family(supervisor)]
+        for each in processes:
+            cap = CAP if each is server else CAP + THREAD_STACKS
+            each.rlimit(resource.RLIMIT_DATA, (cap, cap))
+        yield server.url, processes
 
 
 def main():
     from indexed import scratch_home
-    from installed import family, key_of, web, worker
+    from installed import key_of
 
-    with scratch_home(), web() as server, worker(__file__) as supervisor:
-        processes = [server, *family(supervisor)]
-        for each in processes:
-            each.rlimit(resource.RLIMIT_DATA, (CAP, CAP))
-        passed = list(check_refusals(server.url, key_of("usual/limits"), processes))
-        passed += check_growth(server.url, processes)
+    with scratch_home():
+        with fresh_processes() as running:
+            passed = list(check_refusals(key_of("usual/limits"), *running))
+        for name, amounts in STEPS.items():
+            with fresh_processes() as running:
+                passed += check_growth(name, amounts, *running)
     sys.exit(0 if all(passed) else 1)
 
 
