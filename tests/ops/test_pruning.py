@@ -89,7 +89,7 @@ def test_a_retry_that_comes_first_keeps_its_tree(client, tenant, hand):
     assert hand.complete(hand.claim()) == 2
 
 
-def test_a_retry_that_comes_second_finds_nothing(client, tenant, hand, monkeypatch):
+def test_a_retry_that_comes_second_finds_nothing(client, tenant, hand):
     root = client.dispatch(tasks(2))
     hand.fail(hand.claim())
     with pytest.raises(NotFound):
@@ -99,7 +99,7 @@ def test_a_retry_that_comes_second_finds_nothing(client, tenant, hand, monkeypat
 
 def test_an_interruption_leaves_only_whole_trees(client, finished, monkeypatch):
     trees = [finished(3) for _ in range(7)]
-    monkeypatch.setattr(pruning, "PAGE", 2)
+    monkeypatch.setattr(pruning, "PAGE", 1)
     monkeypatch.setattr(pruning, "RUNS_AT_ONCE", 6)
     real, calls = deleting.leave_chores, iter(range(9))
 

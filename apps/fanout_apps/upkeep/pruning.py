@@ -16,7 +16,7 @@ from fanout_apps.upkeep.statements import SQL
 from fanout_platform.contracts.fanouts import AUTOMATIC_KEY
 from fanout_platform.database import query
 
-PAGE = 1000
+FIRST_PAGE, PAGE = 5, 1000  # most passes find nothing, and should read next to nothing
 TREES_AT_ONCE, RUNS_AT_ONCE = 50, 5000  # a larger tree goes alone
 COLUMNS = ("id", "root_id", "created_at", "ended_at", "descendants", "idempotency_key")
 
@@ -59,12 +59,12 @@ class Pruning:
     def _old_fanouts(self, tenant_key: int) -> Iterator[Any]:
         """Keys rise with time, so the walk can end where the young ones begin."""
         fanouts = Fanout.all_tenants.filter(tenant_id=tenant_key).order_by("id")
-        after = 0
-        while page := list(fanouts.filter(id__gt=after).values_list(*COLUMNS, named=True)[:PAGE]):
+        after, size = 0, FIRST_PAGE
+        while page := list(fanouts.filter(id__gt=after).values_list(*COLUMNS, named=True)[:size]):
             yield from page
-            if len(page) < PAGE or page[-1].created_at >= self.cutoff:
+            if len(page) < size or page[-1].created_at >= self.cutoff:
                 return
-            after = page[-1].id
+            after, size = page[-1].id, PAGE
 
     def _may_go(self, fanout: Any) -> bool:
         if fanout.id != fanout.root_id or not fanout.ended_at or fanout.ended_at >= self.cutoff:
