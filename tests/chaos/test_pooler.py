@@ -8,6 +8,7 @@ import pytest
 from fanout_platform import Client
 from tests.chaos.pgbouncer import SERVER_CONNECTIONS, PgBouncer
 from tests.support.fixtures import CAPABILITIES
+from tests.support.processes import FANOUT
 from tests.support.waiting import eventually
 
 LEFTOVERS = """
@@ -46,6 +47,9 @@ def test_nothing_sticks_to_the_poolers_connections(pooler, processes, api_key):
     with Client(server.url, api_key) as client:
         for _ in range(3):
             assert client.map("test.echo", range(20), wait_seconds=60).status == "completed"
+    doctor = processes.start(FANOUT, "doctor", FANOUT_DATABASE_URL=pooler.url)
+    doctor.wait(60)
+    assert "pooler" in doctor.log.read_text()
     with ExitStack() as held:  # open transactions, so that each gets another server connection
         for _ in range(SERVER_CONNECTIONS):
             connection = held.enter_context(psycopg.connect(pooler.url))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-import psycopg
 from django.conf import settings
 from django.core import checks
 
@@ -21,6 +20,7 @@ from fanout_platform.database import (
     query,
 )
 from fanout_platform.errors import FanoutError
+from fanout_platform.planner import PooledConnection
 
 OLDEST_POSTGRES = 15
 LONG_SECONDS = 600
@@ -91,10 +91,11 @@ def connections() -> str:
 
 
 def notifications() -> str:
-    with psycopg.connect(**connection_parameters()) as listener:
-        listener.execute("LISTEN fanout_doctor")
-        query("NOTIFY fanout_doctor", None)
-        if not list(listener.notifies(timeout=3, stop_after=1)):
+    with PooledConnection.connect(**connection_parameters()) as listener:
+        if listener.is_direct:
+            listener.execute("LISTEN fanout_doctor")
+            query("NOTIFY fanout_doctor", None)
+        if not listener.is_direct or not list(listener.notifies(timeout=3, stop_after=1)):
             raise Concern("They are lost, as behind a pooler, so work starts up to 1 s later.")
     return "They arrive."
 
