@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import json
 import math
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
@@ -124,7 +123,7 @@ class Context:
         """Call `fn` and store its value as JSON. A later attempt gets that value instead."""
         with _Name(self._names, "step", name):
             stored = self.backend.load_step(name) or self._store_step(name, fn())
-        return json.loads(stored)
+        return payloads.loads(stored)
 
     async def astep(self, name: str, fn: Callable[[], Any]) -> Any:
         """As `step`, where `fn` may also give an awaitable."""
@@ -132,7 +131,7 @@ class Context:
             if not (stored := await asyncio.to_thread(self.backend.load_step, name)):
                 value = await value if inspect.isawaitable(value := fn()) else value
                 stored = await asyncio.to_thread(self._store_step, name, value)
-        return json.loads(stored)
+        return payloads.loads(stored)
 
     def dispatch(self, /, tasks: Iterable[Any], key: str = "default", **options: Any) -> Aggregate:
         """Start a nested fan-out. A later attempt with the same key gets the same one."""

@@ -1,6 +1,5 @@
 """The part of a stored output that a request asks for."""
 
-import json
 import re
 from typing import Any
 
@@ -17,7 +16,7 @@ def included(stored: str | None, size: int) -> dict[str, Any]:
     """A child's `output` in an aggregate, from the start of the stored text and its whole size."""
     if stored and size > INCLUDED_OUTPUT_BYTES:
         return {"output": clip_bytes(stored, INCLUDED_OUTPUT_BYTES), "output_truncated": True}
-    return {"output": json.loads(stored or "null")}
+    return {"output": payloads.loads(stored or "null")}
 
 
 def excerpt(stored: str | None, request: Excerpt) -> dict[str, Any]:
@@ -25,10 +24,10 @@ def excerpt(stored: str | None, request: Excerpt) -> dict[str, Any]:
     if stored is None:
         return {"output": None}
     if request.path:
-        stored = payloads.dumps(_select(json.loads(stored), request.path))
+        stored = payloads.dumps(_select(payloads.loads(stored), request.path))
     size = payloads.byte_size(stored)
     if not request.offset and size <= (request.max_bytes or size):
-        return {"output": json.loads(stored)}
+        return {"output": payloads.loads(stored)}
     encoded = stored.encode()
     if request.offset > size or (request.offset < size and encoded[request.offset] & 0xC0 == 0x80):
         raise FanoutError(

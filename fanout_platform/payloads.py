@@ -34,12 +34,18 @@ def _finite(literal: str) -> float:
 _encode = json.JSONEncoder(
     separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=_model_as_json
 ).encode
+_decode = json.JSONDecoder().raw_decode
 
 
 def dumps(value: Any) -> str:
     """Compact JSON that is valid UTF-8, because lone surrogates are written as escapes."""
     text = _encode(value)
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def loads(stored: str) -> Any:
+    """The value of what `dumps` wrote, which needs none of the checks that `parse` makes."""
+    return _decode(stored)[0]
 
 
 def byte_size(text: str) -> int:
@@ -55,7 +61,9 @@ def serialize(value: Any, what: str, max_bytes: int) -> str:
     except (TypeError, ValueError) as error:
         raise FanoutError("not_json", f"{what} is not JSON: {error}.") from None
     check_size(byte_size(text), what, max_bytes)
-    if text.count("[") + text.count("{") > MAX_NESTING and _nests_too_deeply(value):
+    # Each test is cheaper than the next, and most values fail the first.
+    nests = "[" in text or text.find("{", 1) > 0
+    if nests and text.count("[") + text.count("{") > MAX_NESTING and _nests_too_deeply(value):
         raise too_deep(what)
     return text
 

@@ -10,6 +10,7 @@ from uuid import UUID
 import jsonschema_rs
 from pydantic import TypeAdapter, ValidationError
 
+from fanout_platform import payloads
 from fanout_platform.errors import FanoutError
 from fanout_platform.summaries import clip
 
@@ -63,7 +64,7 @@ def check_input(schema: str, serialized: str, index: int, capability_name: str) 
 
 def first_mistake(schema: str, serialized: str) -> tuple[str, str] | None:
     """The field at which a value first misses a schema, and how. Both are given as JSON."""
-    value = json.loads(serialized)
+    value = payloads.loads(serialized)
     if "\\ud" in serialized:  # the validator cannot read lone surrogates
         value = json.loads(SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
     try:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from functools import cache
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -18,6 +19,7 @@ SHOWN_MISTAKES = 3
 MOST_FIELDS = 100
 JSON_LINES = "application/jsonl"
 TOTAL_HEADER = "Fanout-Total"  # how many lines a whole stream has
+_PLAIN = {str, int, float, bool, dict, type(None)}
 
 
 class Role(StrEnum):
@@ -115,12 +117,17 @@ class Listing(Reply):
 
 def _wire_fields(model: BaseModel) -> dict[str, Any]:
     """pydantic's own JSON methods would refuse the lone surrogates that payloads may hold."""
-    given, fields = model.model_fields_set, type(model).__pydantic_fields__
+    given, aliases = model.__pydantic_fields_set__, _aliases(type(model))
     return {
-        fields[name].alias or name: _wire_value(value)
+        aliases[name]: value if type(value) in _PLAIN else _wire_value(value)
         for name, value in vars(model).items()
         if name in given
     }
+
+
+@cache
+def _aliases(kind: type[BaseModel]) -> dict[str, str]:
+    return {name: field.alias or name for name, field in kind.model_fields.items()}
 
 
 def _wire_value(value: Any) -> Any:

@@ -48,6 +48,10 @@ class Completion(NamedTuple):
     summary: str
 
 
+class Pointing(Completion):
+    """A completion that names a fan-out, which may turn out to be one that the run dispatched."""
+
+
 class Parking(NamedTuple):
     run: int
     attempt: int

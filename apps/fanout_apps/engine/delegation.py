@@ -1,30 +1,23 @@
 """Runs that return `{"delegatedFanoutId": id}`, and so take that fan-out's outcome as their own."""
 
-import json
-from typing import TypeGuard
 from uuid import UUID
 
-from fanout_apps.engine.attempt import Attempt, Completion, Outcome, Parking
+from fanout_apps.engine.attempt import Attempt, Completion, Outcome, Parking, Pointing
 from fanout_apps.engine.backend import FencedBackend
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Fanout, Run
 from fanout_apps.fanouts.setbacks import Kind, Setback
-from fanout_platform.outcomes import DELEGATED_SAMPLES, POINTER, delegated_summary, is_pointer
+from fanout_platform import payloads
+from fanout_platform.outcomes import DELEGATED_SAMPLES, POINTER, delegated_summary
 
 
-def may_point(outcome: Outcome) -> TypeGuard[Completion]:
-    """A cheap look at the JSON, which is the same whether a dict or a model was returned."""
-    return type(outcome) is Completion and POINTER in outcome.output
-
-
-def follow(attempt: Attempt, done: Completion) -> Outcome:
+def follow(attempt: Attempt, done: Pointing) -> Outcome:
     """Wait for the fan-out that an output points to. Unless this run dispatched it, it is data."""
-    output = json.loads(done.output)
-    fanout_id = str(output[POINTER]) if is_pointer(output) else ""
+    fanout_id = str(payloads.loads(done.output)[POINTER])
     fanout = ids.parse_uuid("fan", fanout_id)
     if fanout and FencedBackend(attempt).dispatched(fanout_id):
-        return Parking(attempt.run, attempt.number, fanout, done.output)
-    return done
+        return Parking(done.run, done.attempt, fanout, done.output)
+    return Completion(*done)
 
 
 def resolve(attempt: Attempt, delegated_to: UUID) -> Outcome:

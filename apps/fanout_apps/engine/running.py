@@ -1,20 +1,19 @@
 """Calling user code, and turning whatever it does into an outcome."""
 
 import asyncio
-import json
 import traceback
 from typing import Any
 
 from django import db
 
 from fanout_apps.engine import delegation, observing
-from fanout_apps.engine.attempt import Attempt, Completion, Outcome, Parking
+from fanout_apps.engine.attempt import Attempt, Completion, Outcome, Parking, Pointing
 from fanout_apps.engine.backend import context_of
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.setbacks import Kind, Setback
 from fanout_platform import payloads
 from fanout_platform.errors import FanoutError
-from fanout_platform.outcomes import LONGEST_ERROR, cause_of, signal_in
+from fanout_platform.outcomes import LONGEST_ERROR, cause_of, is_pointer, signal_in
 from fanout_platform.signals import Parked, Retry
 from fanout_platform.summaries import clip, summarize
 
@@ -24,9 +23,9 @@ LONGEST_TRACEBACK = 16000
 async def run_async(attempt: Attempt) -> Outcome:
     try:
         observing.begin(attempt)
-        output = await attempt.capability.call(json.loads(attempt.input), context_of(attempt))
+        output = await attempt.capability.call(payloads.loads(attempt.input), context_of(attempt))
         outcome = _conclude(attempt, output)
-        if delegation.may_point(outcome):
+        if type(outcome) is Pointing:
             return await asyncio.to_thread(delegation.follow, attempt, outcome)
         return outcome
     except BaseException as error:  # SystemExit and CancelledError are only this run's, too
@@ -38,9 +37,9 @@ def run_blocking(attempt: Attempt) -> Outcome:
         observing.begin(attempt)
         if attempt.delegated_to:
             return delegation.resolve(attempt, attempt.delegated_to)
-        output = attempt.capability.call(json.loads(attempt.input), context_of(attempt))
+        output = attempt.capability.call(payloads.loads(attempt.input), context_of(attempt))
         outcome = _conclude(attempt, output)
-        return delegation.follow(attempt, outcome) if delegation.may_point(outcome) else outcome
+        return delegation.follow(attempt, outcome) if type(outcome) is Pointing else outcome
     except BaseException as error:
         return _raised(attempt, error)
     finally:
@@ -52,9 +51,10 @@ def _conclude(attempt: Attempt, output: Any) -> Outcome:
         text = payloads.serialize(output, "The output", payloads.MAX_OUTPUT_BYTES)
     except FanoutError as refusal:
         return Setback(attempt.run, attempt.number, Kind.INVALID, clip(str(refusal), LONGEST_ERROR))
-    if not isinstance(output, dict | str | list):  # a model's summary is in its JSON form
-        output = json.loads(text)
-    return Completion(attempt.run, attempt.number, text, summarize(output, text))
+    if not isinstance(output, (dict, str, list)):  # a model's summary is in its JSON form
+        output = payloads.loads(text)
+    kind = Pointing if is_pointer(output) else Completion
+    return kind(attempt.run, attempt.number, text, summarize(output, text))
 
 
 def _raised(attempt: Attempt, error: BaseException) -> Outcome:

@@ -12,7 +12,8 @@ from fanout_apps.engine.slots import Slots
 from fanout_apps.fanouts.setbacks import Kind, Setback, parameters_of
 from fanout_platform.payloads import MB
 
-BATCH_CHARS = 16 * MB
+# libpq moves the rest of its buffer after each partial send, so larger batches get slower.
+BATCH_CHARS = MB
 
 Writer = Callable[[Any], Awaitable[None]]
 
@@ -57,8 +58,8 @@ class Settler:
         keys, attempts, outputs, summaries = map(list, zip(*batch, strict=True))
         await self.link.run(
             "complete",
-            keys=keys,
-            attempts=attempts,
+            keys=_array(keys),
+            attempts=_array(attempts),
             outputs=outputs,
             summaries=summaries,
         )
@@ -72,6 +73,11 @@ class Settler:
             if each.hold:
                 await self.link.run("hold", run=each.run, attempt=each.attempt, seconds=each.delay)
         await self.link.run("set_back", **parameters_of(batch))
+
+
+def _array(numbers: list[int]) -> str:
+    """The literal of an array, which takes a tenth of the time of psycopg's adapter."""
+    return "{" + repr(numbers)[1:-1] + "}"
 
 
 def _batches(outcomes: list[Outcome]) -> Iterator[list[Outcome]]:

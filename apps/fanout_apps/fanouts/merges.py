@@ -1,6 +1,5 @@
 """A finished fan-out's merge, worked out on first read and then kept."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from fanout_platform.merging import merge
 def merge_of(fanout: Fanout) -> dict[str, Any]:
     ending = {"fanout": fanout.id, "ended_at": fanout.ended_at}
     for stored in SQL.run("stored_merge", **ending):
-        return dict(json.loads(stored.document))
+        return dict(payloads.loads(stored.document))
     merged = merge(completed_outputs(fanout))
     SQL.run("store_merge", **ending, tenant=fanout.tenant_id, document=payloads.dumps(merged))
     return merged
@@ -29,5 +28,5 @@ def completed_outputs(fanout: Fanout) -> Iterator[tuple[str, Any]]:
     ):
         for key, secret, output in rows:
             if output is not None:
-                yield ids.run_id(key, secret), json.loads(output)
+                yield ids.run_id(key, secret), payloads.loads(output)
         first = rows[-1].id + 1

@@ -1,6 +1,5 @@
 """Whole records of runs: one, a part of one, or all of a fan-out's as a stream."""
 
-import json
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ from fanout_apps.fanouts.lookups import find_fanout
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
+from fanout_platform import payloads
 from fanout_platform.contracts.fanouts import FanoutRequest
 from fanout_platform.contracts.runs import Result, ResultRequest
 from fanout_platform.errors import not_found
@@ -25,7 +25,7 @@ def result(caller: Caller, request: ResultRequest) -> Result:
     [row] = rows
     shown = excerpt(row.output, request)
     if request.include_input:
-        shown["input"] = json.loads(row.input)
+        shown["input"] = payloads.loads(row.input)
     return _record(row, **shown)
 
 
@@ -48,7 +48,7 @@ def _first_page(fanout: Fanout) -> Pages[Result]:
 def _page(tenant_id: int, first: int, last: int) -> Pages[Result]:
     rows = SQL.run("records", tenant=tenant_id, first=first, last=last)
     records = [
-        _record(row, input=json.loads(row.input), output=json.loads(row.output or "null"))
+        _record(row, input=payloads.loads(row.input), output=payloads.loads(row.output or "null"))
         for row in rows
     ]
     more = rows and rows[-1].id < last

@@ -4,7 +4,7 @@ WITH ended AS (
     UPDATE fanout_run r
     SET status = 'completed', output = done.output, output_bytes = octet_length(done.output),
         summary = done.summary, error = NULL, completed_at = now(), lease_expires_at = NULL
-    FROM unnest(%(keys)b::bigint[], %(attempts)b::int[], %(summaries)b::text[], %(outputs)b::text[])
+    FROM unnest(%(keys)s::bigint[], %(attempts)s::int[], %(summaries)b::text[], %(outputs)b::text[])
         done(id, attempt, summary, output)
     WHERE r.id = done.id AND (r.attempts, r.status) IS NOT DISTINCT FROM (done.attempt, 'running')
     RETURNING r.id, r.tenant_id, r.fanout_id, r.status
