@@ -19,8 +19,11 @@ os.environ["DJANGO_SETTINGS_MODULE"] = "fanout_platform.settings"
 import django  # noqa: E402 (the settings read the environment)
 
 django.setup()
-# Parallel test processes would see it and load the settings before they have a home of their own.
-del os.environ["DJANGO_SETTINGS_MODULE"]
+
+
+def pytest_xdist_setupnodes():
+    """Parallel test processes must not load the settings before they have a home of their own."""
+    del os.environ["DJANGO_SETTINGS_MODULE"]
 
 
 def pytest_unconfigure():

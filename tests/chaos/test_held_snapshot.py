@@ -69,7 +69,7 @@ def test_a_batch_touches_hardly_more_buffers_after_many_children(client, catalog
         connection.execute("VACUUM FULL fanout_run, fanout_fanout")
         snapshot.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         for name, value in planner.IN_WORKERS.items():
-            connection.execute(f"SET {name} = {value}")
+            connection.execute("SELECT set_config(%s, %s, false)", [name, value])
         worker, costs = CountingWorker(connection, catalog["test.echo"]), []
         for done in range(0, CHILDREN, SLOTS):
             if done % width == 0:
