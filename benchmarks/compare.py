@@ -45,12 +45,16 @@ MORE = [
     ("w1, 1,000,000 runs stored", "fanout w1 stored=1000000", W1, 0.7),
     ("w1, 1,000 tenants", "fanout w1 tenants=1000 runs=20", W1, 0.7),
     ("w1, one fan-out of 100,000", "fanout w1 fanouts=1 width=100000 runs=1", W1, 0.7),
+    ("w1, with the indexer running", "fanout w1 indexer=1 runs=20", PGQUEUER, None),
+    ("w1, tracing every run", "fanout w1 traces=1", PGQUEUER, None),
+    ("w1, tracing 1% of runs", "fanout w1 traces=0.01", PGQUEUER, None),
+    ("w2, tracing every run", "fanout w2 traces=1", "pgqueuer w2", None),
     ("2,000 fan-outs of 3", f"fanout {SMALL}", f"dbos {SMALL}", 2),
     ("a tree of 10 x 10 x 10", "fanout tree", "dbos tree", 2),
     ("outputs of 1 MB", f"fanout {LARGE}", f"dbos {LARGE}", 2),
     ("10,000 sleeping at once", "fanout w3 children=10000 concurrency=5000 sleep=3", None, None),
 ]
-SLOW = ("w4", "stored=", "hold=", "w3")  # once is enough, or all that there is time for
+SLOW = ("w4", "stored=", "hold=", "indexer=", "w3")  # once is enough, or all that there is time for
 
 
 def measure(case, environment):

@@ -2,6 +2,7 @@
 
 via=local|http|mcp picks the interface, sync=1 a plain `def`, and aggregate=1 waits for the whole
 aggregate. tenants=N spreads the work, and stored=N first fills the database with finished runs.
+indexer=1 runs the indexer too, and traces=SHARE exports that share of traces to a local sink.
 """
 
 import asyncio
@@ -11,8 +12,10 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import uuid
 from contextlib import AsyncExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +67,23 @@ def worker() -> None:
     os.execv(FANOUT, argv)
 
 
+class Sink(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response_only(200)
+        self.end_headers()
+
+
+def export_traces(share):
+    sink = ThreadingHTTPServer(("127.0.0.1", 0), Sink)
+    threading.Thread(target=sink.serve_forever, daemon=True).start()
+    os.environ.update(
+        OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{sink.server_port}",
+        OTEL_TRACES_SAMPLER="parentbased_traceidratio",
+        OTEL_TRACES_SAMPLER_ARG=str(share),
+    )
+
+
 class Coordinator:
     """The official MCP client, behind the two calls that a coordinator makes."""
 
@@ -93,7 +113,11 @@ class Client(Peer):
         fanout("tenants", "create", TENANT)
         fanout("limits", "bench", "--width", "100000")
         self.capability = "bench.sync_child" if opt("sync", 0) else "bench.child"
-        self.server = self.coordinator = None
+        self.server = self.coordinator = self.indexer = None
+        if opt("indexer", 0):
+            self.indexer = subprocess.Popen([FANOUT, "indexer"], stdout=2)
+        if share := opt("traces", 0):
+            export_traces(share)
         self.clients = itertools.cycle(
             self._local() if opt("via", "local") == "local" else self._remote()
         )
@@ -118,9 +142,9 @@ class Client(Peer):
         return [fanout_platform.Client(url, key)]
 
     def close(self) -> None:
-        if self.server:
-            self.server.kill()
-            self.server.wait()
+        for process in filter(None, [self.server, self.indexer]):
+            process.kill()
+            process.wait()
 
     def dispatch(self, jobs: list[Json]):
         client = next(self.clients)

@@ -1,16 +1,15 @@
 """The attempts that a worker process is running."""
 
 import asyncio
-import contextvars
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fanout_apps.engine import observing
 from fanout_apps.engine.attempt import Attempt, Outcome
-from fanout_apps.engine.running import run_async, run_blocking
+from fanout_apps.engine.running import run_async
+from fanout_apps.engine.threads import Threads
 from fanout_apps.fanouts.setbacks import Kind, Setback
 
 # How long stopped code may take to wind up before its process is replaced.
@@ -34,9 +33,7 @@ class Slots:
         self.outcomes: list[Outcome] = []
         self.has_outcomes = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._threads = ThreadPoolExecutor(self.size, "capability")
-        self._from_threads: deque[tuple[Attempt, Outcome]] = deque()
-        self._collecting = False
+        self._threads = Threads(self.size, self._finished)
 
     @property
     def free(self) -> int:
@@ -55,7 +52,7 @@ class Slots:
         if attempt.capability.is_async and not attempt.delegated_to:
             attempt.task = self._loop.create_task(self._run_async(attempt))
         else:
-            self._threads.submit(self._run_blocking, attempt)
+            self._threads.submit(attempt)
 
     def release(self, keys: Iterable[tuple[int, int]]) -> None:
         """Free the slots of attempts that the database no longer has as running."""
@@ -87,17 +84,6 @@ class Slots:
 
     async def _run_async(self, attempt: Attempt) -> None:
         self._finished(attempt, await run_async(attempt))
-
-    def _run_blocking(self, attempt: Attempt) -> None:
-        self._from_threads.append((attempt, contextvars.Context().run(run_blocking, attempt)))
-        if not self._collecting:  # one wake-up of the loop serves all that finish before it
-            self._collecting = True
-            self._loop.call_soon_threadsafe(self._collect)
-
-    def _collect(self) -> None:
-        self._collecting = False
-        while self._from_threads:
-            self._finished(*self._from_threads.popleft())
 
     def _finished(self, attempt: Attempt, outcome: Outcome) -> None:
         attempt.executing, attempt.task = False, None

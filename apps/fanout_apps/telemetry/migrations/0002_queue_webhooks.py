@@ -5,6 +5,7 @@ from django.db import migrations
 # dispatched one.
 QUEUE = """
 CREATE FUNCTION fanout_queue_webhooks() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    IF NOT EXISTS (SELECT FROM fanout_webhook WHERE tenant_id = NEW.tenant_id) THEN RETURN NULL; END IF;
     INSERT INTO fanout_outbox (tenant_id, consumer, keys)
     SELECT tenant_id, 'webhook:' || id, ARRAY[NEW.id] FROM fanout_webhook
     WHERE tenant_id = NEW.tenant_id AND CASE NEW.kind
