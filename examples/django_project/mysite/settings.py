@@ -1,8 +1,7 @@
 import os
 from pathlib import Path
 
-import dj_database_url
-
+from fanout_platform.environment import postgres
 from fanout_platform.settings import *  # noqa: F403
 from fanout_platform.settings import DATABASES, INSTALLED_APPS
 
@@ -11,6 +10,7 @@ BASE_DIR = Path(__file__).resolve().parent.parent
 INSTALLED_APPS = [*INSTALLED_APPS, "shop", "archive"]
 
 # "default" is Fanout's. The shop shares it, so that an order and its fan-out commit together.
-_archive = os.environ.get("ARCHIVE_DATABASE_URL", f"sqlite:///{BASE_DIR / 'archive.sqlite3'}")
-DATABASES = {**DATABASES, "archive": dj_database_url.parse(_archive)}
+_url = os.environ.get("ARCHIVE_DATABASE_URL")
+_file = {"ENGINE": "django.db.backends.sqlite3", "NAME": BASE_DIR / "archive.sqlite3"}
+DATABASES = {**DATABASES, "archive": postgres(_url) if _url else _file}
 DATABASE_ROUTERS = ["mysite.routers.ArchiveRouter"]
