@@ -5,7 +5,7 @@ import pytest
 from django.db.models import F
 
 from fanout_apps.fanouts.models import Event, Fanout, Run
-from fanout_platform import Client, payloads
+from fanout_platform import Client, FanoutError, admin, payloads
 from tests.support.by_hand import tasks
 from tests.support.factories import TenantFactory
 from tests.support.races import overlap, together
@@ -140,6 +140,27 @@ def test_a_repeated_key_with_another_body_conflicts(start, change):
     with refused("idempotency_conflict", first) as caught:
         start(idempotency_key="k", **change)
     assert caught.value.status == 409
+
+
+@pytest.mark.parametrize(
+    ("limit", "code"),
+    [
+        ({"width": 2}, "width_exceeded"),
+        ({"descendants": 2}, "descendants_exceeded"),
+        ({"capabilities": ["other.*"]}, "unknown_capability"),
+    ],
+)
+def test_a_repeated_key_gives_the_same_fanout_under_lower_limits(client, start, limit, code):
+    first = start(3, idempotency_key="k")
+    admin.limits("acme", **limit)
+    assert start(3, idempotency_key="k") == first
+    assert not Event.all_tenants.filter(kind="agent.limit.refused")
+    for other in ([GOOD] * 3, tasks(3, "test.double"), [echo(object())] * 3):
+        with pytest.raises(FanoutError):
+            client.dispatch(other, idempotency_key="k")
+    with refused(code):
+        start(3, idempotency_key="new")
+    assert Run.all_tenants.count() == 3
 
 
 def test_racing_dispatches_with_one_key_make_one_fanout(start):

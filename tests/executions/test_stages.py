@@ -216,3 +216,12 @@ def test_two_bodies_are_refused_in_plain_words(client):
     with pytest.raises(FanoutError) as refusal:
         client.executions.start(goal="Audit", workload="audit")
     assert refusal.value.detail == "give exactly one of stages, goal and workload."
+
+
+def test_a_repeated_key_gives_the_same_execution_under_lower_limits(client, worker):
+    stage = each("test.echo", [1, 2])
+    first = run(client, stage, idempotency_key="k")
+    Organization.objects.update(width=1)
+    assert run(client, stage, idempotency_key="k").execution_id == first.execution_id
+    with pytest.raises(FanoutError, match="width_exceeded"):
+        run(client, each("test.echo", [1, 3]), idempotency_key="k")

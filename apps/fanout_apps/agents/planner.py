@@ -10,7 +10,7 @@ from fanout_apps.agents.loop import run_agent
 from fanout_apps.agents.options import model_name
 from fanout_apps.agents.schemas import with_field
 from fanout_apps.agents.tools import as_text
-from fanout_apps.executions.starting import check_stages
+from fanout_apps.executions.admission import check_stages
 from fanout_apps.fanouts.catalog import capabilities
 from fanout_platform import Context, FanoutError
 from fanout_platform.contracts.catalog import CapabilitiesRequest

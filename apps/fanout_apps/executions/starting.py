@@ -6,22 +6,24 @@ declares `GOAL_DRIVER` only if it has a model, and `workload_driver(name)` for e
 """
 
 import difflib
+from typing import Any
 
 from fanout_apps.executions import reading
+from fanout_apps.executions.admission import check_stages
 from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.admission import Batch, admit
+from fanout_apps.fanouts.admission import Batch
 from fanout_apps.fanouts.catalog import INTERNAL, matches
 from fanout_apps.fanouts.dispatching import create_once
 from fanout_apps.fanouts.events import recording_refusals
+from fanout_apps.fanouts.idempotency import accepted_before
 from fanout_apps.fanouts.later import Watch
 from fanout_apps.fanouts.models import Capability
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Organization
 from fanout_platform import payloads
-from fanout_platform.contracts.executions import Execution, GetExecutionRequest, Stage, StartRequest
+from fanout_platform.contracts.executions import Execution, GetExecutionRequest, StartRequest
 from fanout_platform.contracts.fanouts import Task
 from fanout_platform.errors import FanoutError
-from fanout_platform.limits import check_descendants
 
 STAGES_DRIVER = f"{INTERNAL}stages"
 GOAL_DRIVER = f"{INTERNAL}goal"
@@ -33,18 +35,7 @@ def workload_driver(name: str) -> str:
 
 
 def start(caller: Caller, request: StartRequest) -> Execution | Watch[Execution]:
-    with recording_refusals():
-        check_stages(caller.tenant_id, request.stages or [])
-        payloads.serialize(request.input, "input", payloads.MAX_INPUT_BYTES)
-        body = {k: v for k, v in request.wire().items() if k in BODY and v is not None}
-        if request.workload is not None:
-            body["input"] = request.input
-        text = payloads.dumps(body)
-        payloads.check_size(payloads.byte_size(text), "The request", payloads.MAX_REQUEST_BYTES)
-    batch = Batch(None, [_driver_for(caller.tenant_id, request)], [None], text)
-    named = request.model_copy(update={"name": request.name or request.workload})
-    fanout_id, _ = create_once(caller, batch, named, depth=0)
-    uuid = ids.parse_uuid("fan", fanout_id)
+    uuid = ids.parse_uuid("fan", _accept(caller, request))
     assert uuid
     read = GetExecutionRequest(
         execution_id=ids.execution_id(uuid),
@@ -54,34 +45,34 @@ def start(caller: Caller, request: StartRequest) -> Execution | Watch[Execution]
     return reading.get(caller, read)
 
 
-def check_stages(tenant_id: int, stages: list[Stage]) -> None:
-    """Refuse now whatever a stage's dispatch would refuse later."""
-    for index, stage in enumerate(stages):
+def _accept(caller: Caller, request: StartRequest) -> str:
+    options = request.model_copy(update={"name": request.name or request.workload})
+    body = {k: v for k, v in request.wire().items() if k in BODY and v is not None}
+    if request.workload is not None:
+        body["input"] = request.input
+    with recording_refusals():
         try:
-            if stage.reduce is None:
-                batch = admit(tenant_id, stage.tasks or [])
-                check_descendants(batch.limits, 0, len(batch))
-            else:
-                _check_reducer(tenant_id, stage.reduce)
-        except FanoutError as refusal:
-            joint = "." if refusal.detail.startswith(("tasks[", "reduce:")) else ": "
-            detail = f"stages[{index}]{joint}{refusal.detail}"
-            raise type(refusal)(refusal.code, detail, refusal.status) from None
+            batch = _admit(caller.tenant_id, request, body)
+        except FanoutError:
+            task = Task.model_construct(capability_name=_driver_name(request), input=body)
+            if earlier := accepted_before([task], options):
+                return earlier
+            raise
+    return create_once(caller, batch, options, depth=0)[0]
 
 
-def _check_reducer(tenant_id: int, name: str) -> None:
-    try:
-        admit(tenant_id, [Task(capability_name=name, input=[])])
-    except FanoutError as refusal:
-        if refusal.code == "unknown_capability":
-            raise FanoutError(
-                refusal.code, refusal.detail.replace("tasks[0]", "reduce", 1)
-            ) from None
-        # Its schema may well ask for some outputs, as long as it takes a list.
-        if "is not of type" in refusal.detail:
-            raise FanoutError(
-                refusal.code, f"reduce: {name} must take a list, which holds a group of outputs."
-            ) from None
+def _admit(tenant_id: int, request: StartRequest, body: dict[str, Any]) -> Batch:
+    check_stages(tenant_id, request.stages or [])
+    payloads.serialize(request.input, "input", payloads.MAX_INPUT_BYTES)
+    text = payloads.dumps(body)
+    payloads.check_size(payloads.byte_size(text), "The request", payloads.MAX_REQUEST_BYTES)
+    return Batch(None, [_driver_for(tenant_id, request)], [None], text)
+
+
+def _driver_name(request: StartRequest) -> str:
+    if request.workload is not None:
+        return workload_driver(request.workload)
+    return STAGES_DRIVER if request.stages else GOAL_DRIVER
 
 
 def _driver_for(tenant_id: int, request: StartRequest) -> int:
@@ -93,9 +84,7 @@ def _driver_for(tenant_id: int, request: StartRequest) -> int:
         )
         if name == STAGES_DRIVER or matches(name, globs)
     }
-    name = STAGES_DRIVER if request.stages else GOAL_DRIVER
-    if request.workload is not None:
-        name = workload_driver(request.workload)
+    name = _driver_name(request)
     if name not in drivers:
         raise _no_driver(request, name, list(drivers), restricted=not matches(name, globs))
     return drivers[name]

@@ -1,20 +1,15 @@
 """Creating fan-outs: all of their runs or none, and once however often it is asked."""
 
-import hashlib
 from contextlib import nullcontext
-from datetime import timedelta
 from typing import Any
 
-from django.db.models.functions import Now
-
-from fanout_apps.fanouts import aggregates, ids
+from fanout_apps.fanouts import aggregates, idempotency, ids
 from fanout_apps.fanouts.admission import Batch, admit
 from fanout_apps.fanouts.events import recording_refusals
 from fanout_apps.fanouts.later import Watch
-from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
-from fanout_platform import payloads, tracing
+from fanout_platform import tracing
 from fanout_platform.contracts.fanouts import (
     Aggregate,
     AggregateRequest,
@@ -22,10 +17,9 @@ from fanout_platform.contracts.fanouts import (
     DispatchRequest,
 )
 from fanout_platform.database import locked
-from fanout_platform.errors import Conflict
+from fanout_platform.errors import Conflict, FanoutError
 from fanout_platform.limits import check_descendants
 
-KEY_LIFETIME = timedelta(hours=24)
 AS_ROOT: dict[str, Any] = {
     "root": None,
     "parent_run": None,
@@ -38,27 +32,34 @@ AS_ROOT: dict[str, Any] = {
 
 
 def dispatch(caller: Caller, request: DispatchRequest) -> Aggregate | Watch[Aggregate]:
-    with recording_refusals():
-        batch = admit(caller.tenant_id, request.tasks)
-        check_descendants(batch.limits, 0, len(batch))
-    fanout_id, created = create_once(caller, batch, request)
-    if created and batch and not request.wait_seconds:
-        return aggregates.just_dispatched(fanout_id, len(batch))
+    fanout_id, created = _accept(caller, request)
+    if created and request.tasks and not request.wait_seconds:
+        return aggregates.just_dispatched(fanout_id, len(request.tasks))
     read = AggregateRequest(
         fanout_id=fanout_id, wait_seconds=request.wait_seconds, max_bytes=request.max_bytes
     )
     return aggregates.aggregate(caller, read)
 
 
+def _accept(caller: Caller, request: DispatchRequest) -> tuple[str, bool]:
+    with recording_refusals():
+        try:
+            batch = admit(caller.tenant_id, request.tasks)
+            check_descendants(batch.limits, 0, len(batch))
+        except FanoutError:
+            if earlier := idempotency.accepted_before(request.tasks, request):
+                return earlier, False
+            raise
+    return create_once(caller, batch, request)
+
+
 def create_once(
     caller: Caller, batch: Batch, options: DispatchOptions, **placement: Any
 ) -> tuple[str, bool]:
     """The id of the fan-out for this idempotency key, and whether this call made it."""
-    digest = _digest(batch, options) if options.idempotency_key else None
+    digest = idempotency.digest(batch, options) if options.idempotency_key else None
     while not (created := insert(caller, batch, options, body_digest=digest, **placement)):
-        same_key = Fanout.objects.filter(idempotency_key=options.idempotency_key)
-        forgotten = same_key.filter(ended_at__isnull=False, created_at__lt=Now() - KEY_LIFETIME)
-        if not forgotten.update(idempotency_key=None) and (earlier := same_key.first()):
+        if earlier := idempotency.holder_of(options.idempotency_key):
             if earlier.body_digest != digest:
                 raise Conflict(
                     "idempotency_conflict",
@@ -108,12 +109,3 @@ def _insert(
         labels=batch.labels if batch.labels.count(None) < len(batch) else None,
         **AS_ROOT | {"body_digest": None} | placement,
     )
-
-
-def _digest(batch: Batch, options: DispatchOptions) -> str:
-    """How long the caller waits is no part of the work."""
-    settings = [
-        getattr(options, name) for name in DispatchOptions.model_fields if name != "wait_seconds"
-    ]
-    header = payloads.dumps([settings, batch.capability_ids, batch.labels])
-    return hashlib.sha256(f"{header}\n{batch.inputs}".encode()).hexdigest()

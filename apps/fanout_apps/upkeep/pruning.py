@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from fanout_apps.fanouts.dispatching import KEY_LIFETIME
+from fanout_apps.fanouts.idempotency import KEY_LIFETIME
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.telemetry.models import CONSUMER_PREFIX
 from fanout_apps.upkeep.deleting import delete_trees, tally
