@@ -3,6 +3,7 @@ from django.db.models.functions import Now
 
 from fanout_apps.fanouts.models import Run
 from fanout_apps.tenants.callers import authenticate
+from fanout_apps.tenants.models import Tenant
 from fanout_apps.upkeep.deleting import do_chores
 from fanout_apps.upkeep.models import Chore
 from fanout_platform import admin
@@ -10,6 +11,7 @@ from fanout_platform.errors import NotFound, Unauthorized
 from tests.support.by_hand import tasks
 from tests.support.factories import TenantFactory
 from tests.support.fixtures import CAPABILITIES
+from tests.support.races import overlap
 from tests.support.waiting import eventually
 
 
@@ -43,3 +45,14 @@ def test_a_worker_lets_go_of_its_live_work(tenant, client, neighbour, processes,
     eventually(lambda: Run.all_tenants.filter(status="running").count() == 4)
     assert not any(census(tenant).values())
     assert "Traceback" not in worker.log.read_text()
+
+
+def test_calls_in_flight_find_no_tenant(tenant, client, catalog):
+    def delete():
+        Tenant.objects.filter(id=tenant.id).delete()
+
+    with pytest.raises(NotFound, match="deleted"):
+        overlap(delete, lambda: client.dispatch(tasks(1)))
+    with pytest.raises(NotFound, match="deleted"):
+        client.executions.start(goal="Anything")
+    assert not Run.all_tenants.exists()

@@ -4,13 +4,16 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
+from django.core.exceptions import ObjectDoesNotExist
+from django.db import IntegrityError
 from django.utils.module_loading import import_string
 
 from fanout_apps.tenants.callers import Caller
+from fanout_apps.tenants.models import Tenant
 from fanout_apps.tenants.scope import tenant_scope
 from fanout_platform.contracts.base import Operation, Request
 from fanout_platform.database import borrowed_connection
-from fanout_platform.errors import Forbidden
+from fanout_platform.errors import Forbidden, NotFound
 
 T = TypeVar("T")
 
@@ -32,4 +35,9 @@ def invoke(caller: Caller, operation: Operation[Any], request: Request) -> Any:
 def as_tenant(caller: Caller, function: Callable[..., T], *arguments: Any) -> T:
     """Call a function in the caller's tenant, holding a connection only meanwhile."""
     with borrowed_connection(), tenant_scope(caller.tenant_id):
-        return function(*arguments)
+        try:
+            return function(*arguments)
+        except (IntegrityError, ObjectDoesNotExist):
+            if Tenant.objects.filter(id=caller.tenant_id).exists():
+                raise
+            raise NotFound("unknown_tenant", "This tenant has been deleted.") from None
