@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fanout_apps.fanouts.models import Event, Fanout, Run, Spend
+from fanout_apps.fanouts.models import Approval, Capability, Event, Fanout, Run, Spend
 from fanout_apps.fanouts.setbacks import Kind
 from fanout_apps.telemetry.series import series
 from fanout_apps.telemetry.windows import Window
@@ -164,3 +164,22 @@ def test_a_retry_changes_what_a_relay_would_have_sent(client, tenant, hand):
     hand.complete(hand.claim(), [1000])
     client.aggregate(started.fanout_id)
     assert value(client, "relay_bytes") == 104
+
+
+def test_waiting_for_an_approval_is_not_waiting_in_the_queue(client, tenant, hand):
+    def longest_wait():
+        return max(each.queue_seconds for each in series(Window([tenant.id], 3600)))
+
+    Capability.objects.filter(name="test.echo").update(requires_approval=True)
+    client.dispatch(tasks(2))
+    age(1000)
+    assert longest_wait() == 0
+
+    client.approve(client.approvals.list()[0].approval_id)
+    Approval.all_tenants.update(decided_at=F("decided_at") - timedelta(seconds=300))
+    hand.complete(hand.claim())
+    assert longest_wait() == pytest.approx(300, abs=60)
+
+    client.dispatch([*tasks(1), *tasks(1, "test.double")])
+    age(600)
+    assert longest_wait() == pytest.approx(600, abs=60)

@@ -1,21 +1,35 @@
 -- name: window_start
 SELECT now() - make_interval(secs => %(seconds)s) AS since
 
+-- name: queued_at
+-- When the fan-out `f` began to wait for a worker: if all of its runs needed an approval, at the
+-- first that was given. The outer test is hashed, and spares all other fan-outs the look-up.
+CASE WHEN f.id IN (
+    SELECT run_id >> 20 FROM fanout_approval WHERE tenant_id = ANY(%(tenants)s::bigint[])
+) THEN (
+    SELECT CASE WHEN count(DISTINCT run_id) < f.total THEN f.created_at ELSE least(
+        min(decided_at) FILTER (WHERE status = 'approved'), f.started_at, f.ended_at, now()) END
+    FROM fanout_approval WHERE run_id >= f.id << 20 AND run_id < (f.id + 1) << 20 AND before_start
+) ELSE f.created_at END
+
 -- name: work_by_step
 -- Times are counted in steps from `since`. A fan-out's ended runs are spread evenly from its first
 -- start to its end, which spares a visit to each run.
 SELECT step, sum(completed * share) AS completed, sum(failed * share) AS failed,
-    max(greatest(least(began, step + 1) - created, 0)) FILTER (WHERE began >= step) * %(step)s::float8
+    max(greatest(least(began, step + 1) - queued, 0)) FILTER (WHERE began >= step) * %(step)s::float8
         AS queue_seconds
 FROM (
-    SELECT completed, failed, date_part('epoch', created_at - %(since)s) / %(step)s::float8 AS created,
+    SELECT completed, failed,
+        date_part('epoch', (
+            -- include: queued_at
+        ) - %(since)s) / %(step)s::float8 AS queued,
         date_part('epoch', coalesce(started_at, ended_at, now()) - %(since)s) / %(step)s::float8 AS began,
         date_part('epoch', coalesce(ended_at, now()) - %(since)s) / %(step)s::float8 AS ended
     FROM (
         -- include: active_fanouts
     ) f OFFSET 0
 ) f, generate_series(
-    least(greatest(floor(created), 0), %(last)s)::int, least(floor(ended), %(last)s)::int
+    least(greatest(floor(queued), 0), %(last)s)::int, least(floor(ended), %(last)s)::int
 ) step, LATERAL (
     SELECT CASE WHEN step = %(last)s THEN 'infinity'::float8 ELSE step + 1 END AS step_end
 ) bound, LATERAL (
