@@ -117,6 +117,23 @@ def test_a_stream_takes_constant_memory_and_a_cut_is_an_error(processes, api_key
         list(records)
 
 
+def test_a_stream_that_an_outage_cuts_logs_only_the_outage(
+    server, remote, client, catalog, postgres
+):
+    fanout_id = client.dispatch(tasks(*range(30))).fanout_id
+    Run.all_tenants.update(input=Concat(Value('"'), Repeat(Value("x"), 2 * MB), Value('"')))
+    records = remote.results(fanout_id)
+    assert next(records).index == 0
+    postgres.stop(immediate=True)
+    try:
+        with pytest.raises(FanoutError, match="server_unreachable"):
+            list(records)
+    finally:
+        postgres.start()
+    assert "WARNING A request was refused" in server.log.read_text()
+    assert "ERROR" not in server.log.read_text()
+
+
 def test_an_outage_is_a_503_that_names_no_host(processes, api_key, postgres):
     server = processes.server()
     http = httpx2.Client(base_url=server.url, timeout=60)

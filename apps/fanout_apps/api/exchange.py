@@ -1,7 +1,9 @@
 """One HTTP request and its response, in ASGI's terms."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, MutableMapping
+from contextvars import ContextVar
 from io import BytesIO
 from typing import Any
 
@@ -20,6 +22,10 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 UNCHECKED_BODY_BYTES = payloads.MB
+
+# ASGI has no way to cut a response but to leave it unended, which uvicorn would log as an error.
+_was_cut = ContextVar("was_cut", default=False)
+logging.getLogger("uvicorn.error").addFilter(lambda record: not _was_cut.get())
 
 
 class Disconnected(Exception):
@@ -89,6 +95,10 @@ class Exchange:
 
     async def write(self, content: bytes, *, more: bool) -> None:
         await self.send({"type": "http.response.body", "body": content, "more_body": more})
+
+    def cut(self) -> None:
+        """Leave a response that has begun unended, which tells the client that it is not whole."""
+        _was_cut.set(True)
 
 
 def _check_size(size: int) -> None:

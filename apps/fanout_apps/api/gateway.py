@@ -41,8 +41,9 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
         return
     except Exception as error:
         problem = problem_response(error)
-        # A stream that has begun is left unended, which tells the client that it was cut.
-        if not exchange.started:
+        if exchange.started:
+            exchange.cut()
+        else:
             await exchange.respond(problem)
 
 
