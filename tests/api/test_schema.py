@@ -1,6 +1,7 @@
 """Generated requests, good and bad, never get a 5xx or a reply outside the OpenAPI schema."""
 
 from operator import attrgetter
+from random import Random
 
 import pytest
 import schemathesis
@@ -30,6 +31,12 @@ CHECKS = [
 @pytest.fixture(scope="module")
 def schema():
     return schemathesis.openapi.from_dict(document())
+
+
+@pytest.fixture(autouse=True)
+def private_jitter(monkeypatch):
+    """The pool's threads draw from the shared generator, and Hypothesis would blame a strategy."""
+    monkeypatch.setattr("psycopg_pool.base.random", Random().random)
 
 
 def test_the_document_is_valid(schema):
