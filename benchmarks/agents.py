@@ -2,13 +2,14 @@
 
 import os
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from fanout_platform.local.postgres import EmbeddedPostgres
+from installed import scratch_home
+
+from fanout_platform import Client, admin
 from tests.agents.scripted import ScriptedModel, call
 from tests.support.processes import Processes
 
@@ -24,16 +25,7 @@ def turns_per_second(client, model, agents, **options):
 
 
 def measure(model, processes):
-    from django.core.management import call_command
-
-    from fanout_platform import Client
-    from fanout_platform.bootstrap import set_up_django
-
-    set_up_django()
-    call_command("migrate", verbosity=0)
-    from fanout_apps.tenants.accounts import create_tenant
-
-    client = Client.local(create_tenant("bench/agents").name)
+    client = Client.local(admin.create_tenant("bench/agents").name)
     processes.worker(FANOUT_MODEL_PRICES='{"scripted": {"input": 1, "output": 1}}')
     turns_per_second(client, model, 1)
     alone = turns_per_second(client, model, 1)
@@ -44,16 +36,13 @@ def measure(model, processes):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["FANOUT_HOME"] = home
-        server, model = EmbeddedPostgres(Path(home)), ScriptedModel()
+    with scratch_home() as home:
+        model = ScriptedModel()
         model.script = lambda asked: (
             "Done." if len(asked.results) == TURNS - 1 else call("agent_subagent_siblings")
         )
-        processes = Processes(Path(home), dict(os.environ) | model.environment)
-        server.start()
+        processes = Processes(home, dict(os.environ) | model.environment)
         try:
             measure(model, processes)
         finally:
             processes.close()
-            server.stop(immediate=True)

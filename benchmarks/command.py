@@ -1,7 +1,6 @@
 """How quickly the command starts: `--help`, a remote command, and a second `fanout up`."""
 
 import os
-import socket
 import statistics
 import subprocess
 import sys
@@ -11,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from installed import free_port
+
 FANOUT = str(Path(sys.executable).with_name("fanout"))
 REPEATS = 11
 
@@ -18,8 +19,7 @@ REPEATS = 11
 @contextmanager
 def up() -> Iterator[float]:
     """Gives the seconds until it said that it was ready."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     began = time.monotonic()
     command = [FANOUT, "up", "--json", f"--port={port}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:

@@ -1,19 +1,14 @@
 """How long each page of the console takes over HTTP, among 1,000,000 runs of the last 24 hours."""
 
-import os
-import socket
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 import httpx2
+from installed import scratch_home, web
 from psycopg import ClientCursor
 
 from fanout_platform import capability
-from fanout_platform.bootstrap import set_up_django
 
 SAMPLES, TARGET_MS, TENANTS = 7, 300, 20
 # Name, fan-outs, runs in each, depth (0 is an execution), and the status of the runs.
@@ -74,14 +69,12 @@ def work(value):
 
 
 def fill():
-    from django.core.management import call_command
     from django.db import connection
 
     from fanout_apps.fanouts.catalog import publish
     from fanout_apps.tenants.accounts import create_tenant
     from fanout_platform.capabilities import declared
 
-    call_command("migrate", verbosity=0)
     publish(list(declared))
     for number in range(TENANTS):
         create_tenant(f"org{number % 2}/workspace{number}")
@@ -147,27 +140,8 @@ def measure(url):
     print(f"At {TARGET_MS} ms or more: {', '.join(slow) or 'none'}")
 
 
-def main():
-    set_up_django()
-    from django.conf import settings
-
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [Path(sys.executable).with_name("fanout"), "serve", "--port", str(port)]
-    try:
-        fill()
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                next(line for line in server.stderr if "Serving on" in line)
-                measure(f"http://127.0.0.1:{port}/admin/")
-            finally:
-                server.terminate()
-    finally:
-        settings.FANOUT_EMBEDDED_DATABASE.stop(immediate=True)
-
-
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="fanout-bench-") as home:
-        os.environ.pop("FANOUT_DATABASE_URL", None)
-        os.environ["FANOUT_HOME"] = home
-        main()
+    with scratch_home():
+        fill()
+        with web(stderr=subprocess.DEVNULL) as server:
+            measure(f"{server.url}/admin/")

@@ -3,7 +3,8 @@
 import time
 
 import psutil
-from indexed import complete, drain, scratch_home
+from indexed import complete, drain
+from installed import scratch_home
 
 from fanout_platform.local.neo4j import EmbeddedNeo4j
 

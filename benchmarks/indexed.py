@@ -1,12 +1,9 @@
-"""What the benchmarks of recall and the graph share: a scratch home, and runs that have ended."""
+"""What the benchmarks of recall and the graph share: runs that have ended, and their indexing."""
 
 import csv
-import os
-import tempfile
-from contextlib import contextmanager
 from pathlib import Path
 
-from fanout_platform import Client, admin, capability, payloads
+from fanout_platform import Client, capability, payloads
 from fanout_platform.capabilities import declared
 
 SETTLED_AT_ONCE = 100
@@ -17,35 +14,16 @@ def note(_):
     """Never run: `complete` gives its runs their summaries."""
 
 
-@contextmanager
-def scratch_home():
-    with tempfile.TemporaryDirectory(prefix="fanout-bench-") as home:
-        os.environ["FANOUT_HOME"] = home
-        for name in ("FANOUT_DATABASE_URL", "FANOUT_NEO4J_URL"):
-            os.environ.pop(name, None)
-        from django.conf import settings
-
-        from fanout_platform.database import close_connections
-
-        try:
-            admin.migrate()
-            from fanout_apps.fanouts.catalog import publish
-
-            publish(declared)
-            yield Path(home)
-        finally:
-            close_connections()
-            settings.FANOUT_EMBEDDED_DATABASE.stop(immediate=True)
-
-
 def complete(tenant, summaries, width=10_000):
     """The keys of new runs with these summaries, ended by the statement that workers use."""
     from django.db.models.functions import Now
 
+    from fanout_apps.fanouts.catalog import publish
     from fanout_apps.fanouts.models import Run
     from fanout_apps.fanouts.statements import SQL
     from fanout_apps.tenants.accounts import Limits, create_tenant, set_limits
 
+    publish(declared)
     set_limits(create_tenant(tenant).organization.name, Limits(width=width))
     client = Client.local(tenant)
     for start in range(0, len(summaries), width):

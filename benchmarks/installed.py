@@ -1,15 +1,45 @@
-"""What the soak and the limits share: the real commands, running on a scratch home."""
+"""What the benchmarks share: a scratch home, and the real commands running on it."""
 
+import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx2
 import psutil
 
 from fanout_platform import admin
+
+
+@contextmanager
+def scratch_home():
+    """A new home with a migrated database, which this process and its children then use."""
+    with tempfile.TemporaryDirectory(prefix="fanout-bench-") as home:
+        os.environ["FANOUT_HOME"] = home
+        for name in ("FANOUT_DATABASE_URL", "FANOUT_NEO4J_URL"):
+            os.environ.pop(name, None)
+        from django.conf import settings
+
+        from fanout_platform.database import close_connections
+
+        try:
+            admin.migrate()
+            from fanout_apps.fanouts.reads import backlog
+
+            yield Path(home)
+            backlog.flush()
+        finally:
+            close_connections()
+            settings.FANOUT_EMBEDDED_DATABASE.stop(immediate=True)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 @contextmanager
@@ -28,8 +58,7 @@ def command(*words, **options):
 @contextmanager
 def web(**options):
     """A web process that is ready. Its address is `.url`."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with command("serve", f"--port={port}", **options) as process:
         process.url = f"http://127.0.0.1:{port}"
         until(lambda: is_ready(process.url), process)

@@ -182,8 +182,7 @@ def fresh_processes():
 
 
 def main():
-    from indexed import scratch_home
-    from installed import key_of
+    from installed import key_of, scratch_home
 
     with scratch_home():
         with fresh_processes() as running:

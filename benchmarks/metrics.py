@@ -1,10 +1,10 @@
 """How long metrics and charts take among 1,000,000 runs, with all or 1% of them in the window."""
 
-import os
 import sys
-import tempfile
 import time
 from pathlib import Path
+
+from installed import scratch_home
 
 sys.path.append(str(Path(__file__).with_name("harness")))
 
@@ -52,7 +52,6 @@ def report(title, action):
 def main():
     from fanout_platform import Client, admin
 
-    admin.migrate()
     admin.create_tenant("bench/prod")
     from django.conf import settings
 
@@ -74,12 +73,5 @@ def main():
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="fanout-bench-") as home:
-        os.environ.pop("FANOUT_DATABASE_URL", None)
-        os.environ["FANOUT_HOME"] = home
-        from fanout_platform.local.postgres import EmbeddedPostgres
-
-        try:
-            main()
-        finally:
-            EmbeddedPostgres(Path(home)).stop(immediate=True)
+    with scratch_home():
+        main()

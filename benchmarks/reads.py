@@ -4,11 +4,11 @@ import os
 import random
 import statistics
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import psycopg
+from installed import scratch_home
 
 from fanout_platform.local.postgres import EmbeddedPostgres
 
@@ -50,10 +50,8 @@ def time_reads(client, db):
         print(f"{title}: {ours:.1f} ms (bare SELECT {select:.2f} ms)")
 
 
-def main(home):
-    server = EmbeddedPostgres(Path(home))
-    server.start()
-    os.environ.update(FANOUT_HOME=home, PEERS_RUN_DSN=server.url, PEERS_OPTS='{"via": "http"}')
+def main(server):
+    os.environ.update(PEERS_RUN_DSN=server.url, PEERS_OPTS='{"via": "http"}')
     import peer_fanout
     from history import copy_history
     from processes import running_workers
@@ -68,9 +66,8 @@ def main(home):
             time_reads(next(peer.clients), db)
     finally:
         peer.close()
-        server.stop(immediate=True)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="fanout-bench-") as scratch:
-        main(scratch)
+    with scratch_home() as home:
+        main(EmbeddedPostgres(home))

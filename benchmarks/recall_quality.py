@@ -2,7 +2,8 @@
 
 import time
 
-from indexed import complete, drain, pairs, scratch_home
+from indexed import complete, drain, pairs
+from installed import scratch_home
 
 from fanout_platform import Client
 

@@ -12,7 +12,8 @@ import sys
 import time
 
 import numpy as np
-from indexed import complete, pairs, scratch_home
+from indexed import complete, pairs
+from installed import scratch_home
 from pgvector import HalfVector
 
 LARGE, SMALL, QUERIES, TOP = int(sys.argv[1]) if sys.argv[1:] else 200_000, 50, 200, 4

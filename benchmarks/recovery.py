@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
-from indexed import scratch_home
+from installed import scratch_home
 
 from fanout_platform import Client
 

@@ -102,8 +102,7 @@ def judge(samples):
 
 
 def main():
-    from indexed import scratch_home
-    from installed import command, key_of, web, worker
+    from installed import command, key_of, scratch_home, web, worker
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=int, default=20)

@@ -15,17 +15,16 @@ import random
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from bisect import bisect
-from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
 import mcp
+from installed import scratch_home, worker
 from tokenizers import Tokenizer
 
-from fanout_platform import Client, capability
+from fanout_platform import Client, admin, capability
 from fanout_platform.payloads import dumps
 
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -135,18 +134,8 @@ async def measure(client):
 
 
 def main():
-    from fanout_platform.local.postgres import EmbeddedPostgres
-
-    with ExitStack() as stack:
-        home = os.environ["FANOUT_HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
-        os.environ.pop("FANOUT_DATABASE_URL", None)
-        stack.callback(EmbeddedPostgres(Path(home)).stop)
-        for words in (["migrate"], ["tenants", "create", TENANT]):
-            subprocess.run([FANOUT, *words], check=True, stdout=subprocess.DEVNULL)
-        command = [FANOUT, "worker", "--processes", "1", "--capabilities", __file__]
-        worker = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
-        stack.callback(worker.terminate)
-        next(line for line in worker.stderr if "is ready" in line)
+    with scratch_home(), worker(__file__, stderr=subprocess.DEVNULL):
+        admin.create_tenant(TENANT)
         asyncio.run(measure(Client.local(TENANT)))
 
 
