@@ -4,12 +4,11 @@ import asyncio
 import dataclasses
 import math
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from fanout_platform import limits, payloads
+from fanout_platform.blocking import off_loop
 from fanout_platform.capabilities import Capability, capability, declared
 from fanout_platform.contracts.executions import PREVIOUS
 from fanout_platform.contracts.fanouts import AGGREGATE, Aggregate, DispatchRequest
@@ -34,11 +33,7 @@ def _blocking_twin(
     method: Callable[Concatenate["Harness", P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Harness", P], T]:
     def twin(self: "Harness", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        work = method(self, *args, **kwargs)
-        if asyncio._get_running_loop() is None:
-            return asyncio.run(work)
-        with ThreadPoolExecutor(1) as helper:  # as in a notebook
-            return helper.submit(copy_context().run, asyncio.run, work).result()
+        return off_loop(lambda: asyncio.run(method(self, *args, **kwargs)))
 
     twin.__doc__ = method.__doc__
     return twin

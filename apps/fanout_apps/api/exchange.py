@@ -11,8 +11,8 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse
 
 from fanout_apps.api.credentials import caller_of
-from fanout_apps.api.finishing import in_thread
 from fanout_apps.api.screening import SCREENED_FROM, screen
+from fanout_apps.api.threads import in_thread
 from fanout_apps.tenants.callers import Caller
 from fanout_platform import payloads
 from fanout_platform.database import borrowed_connection

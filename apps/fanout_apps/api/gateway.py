@@ -13,9 +13,10 @@ from django.utils.module_loading import import_string
 
 from fanout_apps.api import urls
 from fanout_apps.api.exchange import Disconnected, Exchange, Message, Receive, Send
-from fanout_apps.api.finishing import aeach_page, in_thread
+from fanout_apps.api.finishing import aeach_page
 from fanout_apps.api.polls import long_polls
 from fanout_apps.api.problems import problem_response
+from fanout_apps.api.threads import in_thread
 from fanout_apps.api.views import Unfinished, reply_response
 from fanout_apps.fanouts.later import Pages, Watch
 from fanout_platform import payloads

@@ -3,10 +3,12 @@
 from collections.abc import AsyncIterator, Iterator
 from typing import cast
 
-from fanout_apps.api.finishing import aeach_page, afinish, each_page, finish, in_thread, off_loop
+from fanout_apps.api.finishing import aeach_page, afinish, each_page, finish
 from fanout_apps.api.sending import count
+from fanout_apps.api.threads import in_thread
 from fanout_apps.fanouts.invoking import invoke
 from fanout_apps.tenants.callers import Caller, operator_of
+from fanout_platform.blocking import off_loop
 from fanout_platform.contracts.base import Operation, R, Request
 from fanout_platform.database import borrowed_connection
 

@@ -4,7 +4,8 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from fanout_apps.api.finishing import afinish, in_thread
+from fanout_apps.api.finishing import afinish
+from fanout_apps.api.threads import in_thread
 from fanout_apps.fanouts.invoking import as_tenant
 from fanout_apps.fanouts.later import Watch
 from fanout_apps.tenants.callers import Caller

@@ -6,7 +6,8 @@ from django.utils.crypto import constant_time_compare
 from rest_framework.request import Request
 
 from fanout_apps.api.credentials import caller_of
-from fanout_apps.api.views import JsonView, parse
+from fanout_apps.api.parsing import parse
+from fanout_apps.api.views import JsonView
 from fanout_apps.telemetry import prometheus
 from fanout_apps.telemetry.metrics import measure
 from fanout_apps.telemetry.windows import Window

@@ -9,12 +9,12 @@ from sse_starlette.sse import AppStatus
 
 from fanout_apps.api.credentials import traced
 from fanout_apps.api.exchange import Exchange
-from fanout_apps.api.finishing import in_thread
 from fanout_apps.api.mcp.progress import Call
 from fanout_apps.api.mcp.server import Context, build_server
 from fanout_apps.api.polls import long_polls
 from fanout_apps.api.problems import public_error
 from fanout_apps.api.sending import serialize
+from fanout_apps.api.threads import in_thread
 from fanout_apps.fanouts.invoking import invoke
 from fanout_apps.fanouts.later import Watch
 from fanout_apps.tenants.callers import Caller
