@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 from fanout_platform.bootstrap import set_up_django
-from fanout_platform.contracts.base import Reply, Role
+from fanout_platform.contracts.admin import Deleted, Key, Limits, NewKey, Tenant
+from fanout_platform.contracts.base import Role
 from fanout_platform.contracts.webhooks import EVENTS, NewWebhook, Webhook
 from fanout_platform.errors import FanoutError
 from fanout_platform.spans import FOREVER, as_age, spelled
@@ -20,44 +21,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MIGRATION_LOCK = 0x70 << 56
-
-
-class Tenant(Reply):
-    name: str
-    created_at: datetime
-
-
-class Key(Reply):
-    key_id: str
-    tenant: str
-    role: str
-    name: str
-    rate: int | None
-    created_at: datetime
-    expires_at: datetime | None
-    revoked_at: datetime | None
-
-
-class NewKey(Key):
-    key: str  # shown this once, because only its hash is stored
-
-
-class Limits(Reply):
-    organization: str
-    width: int
-    depth: int
-    descendants: int
-    concurrency: int | None
-    capabilities: list[str]
-    retention: str
-
-
-class Deleted(Reply):
-    trees: int
-    fanouts: int
-    runs: int
-    kept_for_keys: int  # trees that an idempotency key still holds
-    graph_pending: bool  # Neo4j is cleared later, once it can be reached
 
 
 def with_database(function: Callable[P, T]) -> Callable[P, T]:
@@ -95,32 +58,32 @@ def migrate() -> list[str]:
 @with_database
 def backup(file: Path | str) -> None:
     """Save the whole database to a new file."""
-    _upkeep("backups").back_up(Path(file))
+    _app("upkeep.backups").back_up(Path(file))
 
 
 @with_database
 def restore(file: Path | str) -> None:
     """Fill an empty database from a backup, and bring it up to this version."""
-    _upkeep("backups").restore(Path(file))
+    _app("upkeep.backups").restore(Path(file))
     migrate()
 
 
 @with_database
 def create_tenant(name: str) -> Tenant:
     """Make the tenant ORG/WORKSPACE, and its organization, unless they exist."""
-    return Tenant.model_validate(_tenants("accounts").create_tenant(name), from_attributes=True)
+    return Tenant.model_validate(_app("tenants.accounts").create_tenant(name), from_attributes=True)
 
 
 @with_database
 def list_tenants() -> list[Tenant]:
-    rows = _tenants("models").Tenant.objects.order_by("name")
+    rows = _app("tenants.models").Tenant.objects.order_by("name")
     return [Tenant.model_validate(row, from_attributes=True) for row in rows]
 
 
 @with_database
 def delete_tenant(name: str) -> Deleted:
     """Cancel a tenant's unfinished work, and delete it with all of its data."""
-    return Deleted(**_upkeep().delete_tenant(name))
+    return Deleted(**_app("upkeep.commands").delete_tenant(name))
 
 
 @with_database
@@ -132,7 +95,9 @@ def prune(
     dry_run: bool = False,
 ) -> Deleted:
     """Delete the trees of one tenant, or of all, in which everything ended that long ago."""
-    return Deleted(**_upkeep().prune(as_age(older_than, "The age"), tenant, forget_keys, dry_run))
+    return Deleted(
+        **_app("upkeep.commands").prune(as_age(older_than, "The age"), tenant, forget_keys, dry_run)
+    )
 
 
 @with_database
@@ -151,7 +116,7 @@ def create_key(
         raise FanoutError("invalid_name", "A key's name is one line of up to 255 characters.")
     if rate is not None and not 1 <= rate <= 1_000_000:
         raise FanoutError("invalid_rate", "A key's rate is 1 to 1,000,000 requests a second.")
-    row, secret = _tenants("accounts").create_key(
+    row, secret = _app("tenants.accounts").create_key(
         tenant, Role(role), name=name, expires_at=_expiry(expires), rate=rate
     )
     return NewKey(key=secret, **vars(_key(row)))
@@ -160,9 +125,9 @@ def create_key(
 @with_database
 def list_keys(tenant: str | None = None) -> list[Key]:
     """The keys of one tenant or of all, revoked ones included."""
-    rows = _tenants("models").ApiKey.all_tenants.select_related("tenant")
+    rows = _app("tenants.models").ApiKey.all_tenants.select_related("tenant")
     if tenant is not None:
-        rows = rows.filter(tenant=_tenants("callers").find_tenant(tenant))
+        rows = rows.filter(tenant=_app("tenants.callers").find_tenant(tenant))
     return [_key(row) for row in rows.order_by("tenant__name", "id")]
 
 
@@ -170,8 +135,8 @@ def list_keys(tenant: str | None = None) -> list[Key]:
 def delete_key(key_id: str) -> Key:
     """Revoke a key at once, by its id or by itself. Its record stays, because events name it."""
     key_id = "_".join(key_id.split("_")[:2])  # a key begins with its id
-    _tenants("accounts").revoke_key(key_id)
-    return _key(_tenants("models").ApiKey.all_tenants.get(public_id=key_id))
+    _app("tenants.accounts").revoke_key(key_id)
+    return _key(_app("tenants.models").ApiKey.all_tenants.get(public_id=key_id))
 
 
 @with_database
@@ -180,7 +145,7 @@ def limits(organization: str, **changes: int | list[str] | timedelta | str | Non
 
     A concurrency of 0, an empty list of capability globs and a retention of "forever" lift those.
     """
-    accounts = _tenants("accounts")
+    accounts = _app("tenants.accounts")
     row = accounts.set_limits(organization, accounts.Limits.parse(changes))
     retention = spelled(row.retention) if row.retention else FOREVER
     return Limits.model_validate(vars(row) | {"organization": row.name, "retention": retention})
@@ -189,26 +154,21 @@ def limits(organization: str, **changes: int | list[str] | timedelta | str | Non
 @with_database
 def create_webhook(tenant: str, url: str, *, events: Sequence[str] | None = None) -> NewWebhook:
     """Send these events of a tenant, or all, to a URL. The reply has the signing secret."""
-    return cast(NewWebhook, _webhooks().create(tenant, url, EVENTS if events is None else events))
+    return cast(
+        NewWebhook,
+        _app("telemetry.webhooks").create(tenant, url, EVENTS if events is None else events),
+    )
 
 
 @with_database
 def list_webhooks(tenant: str | None = None) -> list[Webhook]:
-    return list(_webhooks().list_all(tenant))
+    return list(_app("telemetry.webhooks").list_all(tenant))
 
 
 @with_database
 def delete_webhook(webhook_id: str) -> Webhook:
     """Delete a webhook, with whatever it has not been sent."""
-    return cast(Webhook, _webhooks().delete(webhook_id))
-
-
-def _upkeep(module: str = "commands") -> Any:
-    return import_module(f"fanout_apps.upkeep.{module}")
-
-
-def _webhooks() -> Any:
-    return import_module("fanout_apps.telemetry.webhooks")
+    return cast(Webhook, _app("telemetry.webhooks").delete(webhook_id))
 
 
 def _expiry(expires: datetime | timedelta | None) -> datetime | None:
@@ -228,5 +188,6 @@ def _key(row: Any) -> Key:
     return Key.model_validate(vars(row) | {"key_id": row.public_id, "tenant": row.tenant.name})
 
 
-def _tenants(module: str) -> Any:
-    return import_module(f"fanout_apps.tenants.{module}")
+def _app(module: str) -> Any:
+    """A module of `fanout_apps`, which this layer knows only by name."""
+    return import_module(f"fanout_apps.{module}")

@@ -1,0 +1,43 @@
+"""What `fanout_platform.admin` answers with. No API operation reaches these."""
+
+from datetime import datetime
+
+from fanout_platform.contracts.base import Reply
+
+
+class Tenant(Reply):
+    name: str
+    created_at: datetime
+
+
+class Key(Reply):
+    key_id: str
+    tenant: str
+    role: str
+    name: str
+    rate: int | None
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+
+
+class NewKey(Key):
+    key: str  # shown this once, because only its hash is stored
+
+
+class Limits(Reply):
+    organization: str
+    width: int
+    depth: int
+    descendants: int
+    concurrency: int | None
+    capabilities: list[str]
+    retention: str
+
+
+class Deleted(Reply):
+    trees: int
+    fanouts: int
+    runs: int
+    kept_for_keys: int  # trees that an idempotency key still holds
+    graph_pending: bool  # Neo4j is cleared later, once it can be reached
