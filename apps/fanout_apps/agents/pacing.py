@@ -1,14 +1,15 @@
 """Holding model requests back across all workers: for FANOUT_MODEL_RATE, and after a refusal."""
 
 import asyncio
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from fanout_apps.agents.journal import Journal
 from fanout_apps.agents.options import LIMIT_KEY, model_rate
+from fanout_apps.fanouts.clock import database_time
 from fanout_apps.fanouts.models import Throttle, ThrottledStart
 from fanout_apps.fanouts.statements import SQL
 from fanout_platform import Retry
-from fanout_platform.database import Lock, locked, query
+from fanout_platform.database import Lock, locked
 
 # The rate of a limit key counts starts of runs, so requests are counted under a key of their own.
 REQUESTS_KEY = f"{LIMIT_KEY} requests"
@@ -38,14 +39,14 @@ def hold(journal: Journal, seconds: float) -> None:
 
 def _seconds_held() -> float:
     until = Throttle.objects.values_list("hold_until", flat=True).get(key=LIMIT_KEY)
-    return max((until - _now()).total_seconds(), 0) if until else 0
+    return max((until - database_time()).total_seconds(), 0) if until else 0
 
 
 def _book(requests: int, seconds: int) -> float:
     """The wait for the next free place in the rate, which is taken unless it is too far off."""
     throttle, _ = Throttle.objects.get_or_create(key=REQUESTS_KEY)
     with locked((Lock.THROTTLE, throttle.id)):
-        now, period = _now(), timedelta(seconds=seconds)
+        now, period = database_time(), timedelta(seconds=seconds)
         booked = ThrottledStart.objects.filter(throttle=throttle)
         booked.filter(at__lte=now - period).delete()
         blocking = booked.order_by("-at").values_list("at", flat=True)[requests - 1 : requests]
@@ -53,8 +54,3 @@ def _book(requests: int, seconds: int) -> float:
         if (wait := (at - now).total_seconds()) <= LONGEST_WAIT_SECONDS:
             ThrottledStart.objects.create(throttle=throttle, at=at, count=1)
         return wait
-
-
-def _now() -> datetime:
-    now: datetime = query("SELECT clock_timestamp()", None)[0][0]
-    return now

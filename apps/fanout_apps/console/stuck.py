@@ -34,11 +34,10 @@ class Stuck:
 
 def stuck_fanouts(viewer: Viewer) -> dict[int, Stuck]:
     """By fan-out key. Whatever is above a stuck fan-out is stuck for the same reason."""
-    offers = Worker.live.values_list("capability_ids", flat=True)
     rows = SQL.run(
         "stuck",
         tenants=list(viewer.tenants),
-        offered=list({capability for offer in offers for capability in offer}),
+        offered=list(Worker.live.offers()),
         patience=PATIENCE,
     )
     found: dict[int, Stuck] = {}

@@ -67,7 +67,7 @@ class Viewer:
 
     def fanout(self, public_id: str) -> Fanout:
         """An execution's id gives the fan-out at its root."""
-        uuid = ids.parse_uuid("(?:fan|exe)", public_id)
+        uuid = ids.parse_fanout_id(public_id)
         return get_object_or_404(self.rows(Fanout), uuid=uuid)
 
     def approval(self, public_id: str) -> Approval:

@@ -10,12 +10,12 @@ from collections.abc import Callable, Collection
 from django.db.models import Sum
 
 from fanout_apps.fanouts import outbox
+from fanout_apps.fanouts.clock import database_time
 from fanout_apps.fanouts.models import Outbox
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.graph import projecting, store
 from fanout_apps.recall import indexing
 from fanout_apps.tenants.models import Tenant
-from fanout_platform.database import query
 
 logger = logging.getLogger(__name__)
 
@@ -78,8 +78,7 @@ def start_rebuild(consumers: Collection[str], *, fresh: bool) -> list[str]:
 def catch_up(consumer: str, report: Callable[[int], object]) -> int:
     """Work beside any indexers until all that is queued now is done. Gives the runs that fail."""
     handle, keys = CONSUMERS[consumer]
-    [(now,)] = query("SELECT now()", None)
-    queued = Outbox.all_tenants.filter(consumer=consumer, created_at__lte=now)
+    queued = Outbox.all_tenants.filter(consumer=consumer, created_at__lte=database_time())
 
     def count(**filters: object) -> int:
         return queued.filter(**filters).aggregate(keys=Sum("keys__len"))["keys"] or 0

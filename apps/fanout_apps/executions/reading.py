@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from fanout_apps.executions.models import Execution
-from fanout_apps.fanouts import ids
+from fanout_apps.fanouts import ids, pages
 from fanout_apps.fanouts.later import Watch
 from fanout_apps.fanouts.lookups import find_run_key
 from fanout_apps.fanouts.models import Fanout
@@ -61,11 +61,10 @@ def list_executions(
         filters["state"] = request.status
     if request.cursor:
         filters["id__lt"] = find_execution(request.cursor).id
-    rows = list(Execution.objects.filter(**filters).order_by("-id")[: request.limit + 1])
-    page = rows[: request.limit]
+    page, cursor = pages.newest_first(Execution.objects.filter(**filters), request.limit)
     return contract.ExecutionList(
         executions=[contract.ExecutionSummary(**_summary(each)) for each in page],
-        next_cursor=page[-1].public_id if len(rows) > len(page) else None,
+        next_cursor=cursor,
     )
 
 

@@ -1,17 +1,17 @@
 """The catalog: workers write it, and dispatch reads it instead of importing their code."""
 
 import json
-from collections import Counter
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
+from fanout_apps.fanouts.clock import database_time
 from fanout_apps.fanouts.models import Capability, Throttle, Worker
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Organization
 from fanout_platform import capabilities as declarations
 from fanout_platform import payloads
 from fanout_platform.contracts.catalog import CapabilitiesRequest, Catalog, CatalogEntry
-from fanout_platform.database import Lock, locked, query
+from fanout_platform.database import Lock, locked
 from fanout_platform.summaries import clip
 
 # Executions' drivers and their private steps. Callers can neither see nor dispatch them.
@@ -33,7 +33,7 @@ def publish(declared: Collection[declarations.Capability]) -> dict[int, declarat
     """Write these to the catalog, where the newest wins, and give them by their row's id."""
     by_id = {}
     with locked((Lock.CATALOG, 0)):
-        [(now,)] = query("SELECT clock_timestamp()", None)
+        now = database_time()
         keys = {each.limit_key for each in declared}
         throttles = {key: Throttle.objects.get_or_create(key=key)[0] for key in sorted(keys)}
         for each in declared:
@@ -80,8 +80,7 @@ def offered_to(tenant_id: int) -> list[Capability]:
 
 
 def capabilities(caller: Caller, request: CapabilitiesRequest) -> Catalog:
-    offers = Worker.live.values_list("capability_ids", flat=True)
-    workers = Counter(capability_id for offer in offers for capability_id in offer)
+    workers = Worker.live.offers()
     limits = Organization.objects.get(tenants=caller.tenant_id)
     return Catalog(
         capabilities=[

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fanout_apps.fanouts import ids, reads
-from fanout_apps.fanouts.lookups import cursor_number, find_fanout
+from fanout_apps.fanouts import ids, pages, reads
+from fanout_apps.fanouts.lookups import find_fanout
 from fanout_apps.fanouts.models import Event, Fanout
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts import insight
@@ -37,17 +37,11 @@ def recording_refusals(fanout_key: int | None = None, run_key: int | None = None
 
 def events(caller: Caller, request: insight.PagedRequest) -> insight.Events:
     subtree = find_fanout(request.fanout_id).subtree()
-    start = cursor_number(request.cursor)
     log = Event.objects.filter(fanout__in=subtree).exclude(kind__in=reads.KINDS.values())
-    rows = list(
-        log.order_by("id").values(
-            "kind", "at", "fanout__uuid", "run_id", "run__secret", "traceback", *SHOWN_IF_SET
-        )[start : start + request.limit + 1]
-    )
-    return insight.Events(
-        events=[_event(row, caller) for row in rows[: request.limit]],
-        next_cursor=str(start + request.limit) if len(rows) > request.limit else None,
-    )
+    columns = ("kind", "at", "fanout__uuid", "run_id", "run__secret", "traceback", *SHOWN_IF_SET)
+    in_order = log.order_by("id").values(*columns)
+    rows, cursor = pages.by_position(in_order, request.cursor, request.limit)
+    return insight.Events(events=[_event(row, caller) for row in rows], next_cursor=cursor)
 
 
 def _event(row: Any, caller: Caller) -> insight.Event:

@@ -44,6 +44,11 @@ def parse_uuid(prefix: str, public_id: str) -> UUID | None:
     return UUID(match[1]) if match else None
 
 
+def parse_fanout_id(public_id: str) -> UUID | None:
+    """An execution's id stands for the fan-out at its root."""
+    return parse_uuid("(?:fan|exe)", public_id)
+
+
 def run_id(key: int, secret: int) -> str:
     """It carries the key, which spares runs an index. The random secret makes it unguessable."""
     return f"run_{secret & _WORD:016x}{key ^ _mask(secret):016x}"

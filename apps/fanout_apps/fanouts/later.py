@@ -30,5 +30,5 @@ class Pages(Generic[R]):
 
 
 def when_ended(fanout_id: str, seconds: float, read: Callable[[], R]) -> R | Watch[R]:
-    uuid = ids.parse_uuid("(?:fan|exe)", fanout_id)
+    uuid = ids.parse_fanout_id(fanout_id)
     return Watch(uuid, seconds, read) if seconds and uuid else read()

@@ -16,7 +16,7 @@ _RUN = "SELECT id FROM fanout_run WHERE id = %s AND secret = %s AND tenant_id = 
 
 def find_fanout(fanout_id: str) -> Fanout:
     """An execution's id gives the fan-out at its root."""
-    if uuid := ids.parse_uuid("(?:fan|exe)", fanout_id):
+    if uuid := ids.parse_fanout_id(fanout_id):
         for row in query(_FANOUT, [uuid, current_tenant_id()]):
             return Fanout.from_db("default", _COLUMNS, row)
     raise not_found("fan-out", fanout_id)

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from fanout_apps.fanouts import pages
 from fanout_apps.fanouts.later import Watch, when_ended
 from fanout_apps.fanouts.lookups import find_fanout
 from fanout_apps.fanouts.models import Fanout
@@ -21,15 +22,11 @@ def read_status(fanout_id: str) -> Status:
 
 def list_fanouts(caller: Caller, request: ListRequest) -> FanoutList:
     filters = request.model_dump(include={"status", "name", "parent_message_id"}, exclude_none=True)
-    roots = Fanout.objects.filter(parent_run=None, depth=1, **filters).order_by("-id")
+    roots = Fanout.objects.filter(parent_run=None, depth=1, **filters)
     if request.cursor:
         roots = roots.filter(id__lt=find_fanout(request.cursor).id)
-    rows = list(roots[: request.limit + 1])
-    page = rows[: request.limit]
-    return FanoutList(
-        fanouts=[status_of(fanout) for fanout in page],
-        next_cursor=page[-1].public_id if len(rows) > len(page) else None,
-    )
+    page, cursor = pages.newest_first(roots, request.limit)
+    return FanoutList(fanouts=[status_of(fanout) for fanout in page], next_cursor=cursor)
 
 
 def counts(fanout: Fanout) -> dict[str, Any]:

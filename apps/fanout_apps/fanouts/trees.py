@@ -1,5 +1,5 @@
-from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.lookups import cursor_number, find_fanout
+from fanout_apps.fanouts import ids, pages
+from fanout_apps.fanouts.lookups import find_fanout
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.statuses import counts
 from fanout_apps.tenants.callers import Caller
@@ -7,16 +7,12 @@ from fanout_platform.contracts.insight import PagedRequest, Tree, TreeNode
 
 
 def tree(caller: Caller, request: PagedRequest) -> Tree:
-    start = cursor_number(request.cursor)
     subtree = find_fanout(request.fanout_id).subtree().order_by("id")
     with_parents = subtree.select_related("parent_run__fanout").defer(
         "parent_run__input", "parent_run__output"
     )
-    rows = list(with_parents[start : start + request.limit + 1])
-    return Tree(
-        fanouts=[_node(fanout) for fanout in rows[: request.limit]],
-        next_cursor=str(start + request.limit) if len(rows) > request.limit else None,
-    )
+    rows, cursor = pages.by_position(with_parents, request.cursor, request.limit)
+    return Tree(fanouts=[_node(fanout) for fanout in rows], next_cursor=cursor)
 
 
 def _node(fanout: Fanout) -> TreeNode:

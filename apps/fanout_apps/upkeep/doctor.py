@@ -102,7 +102,7 @@ def notifications() -> str:
 
 def workers() -> str:
     live = list(Worker.live.all())
-    served = sorted({key for each in live for key in each.capability_ids})
+    served = list(Worker.live.offers())
     remedy = "Run: fanout worker --capabilities FILE_OR_MODULE"
     if names := [row.name for row in SQL.run("unserved", served=served)]:
         raise Fault(f"Runs wait for {', '.join(names)}, which no worker has. {remedy}")

@@ -5,16 +5,16 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
+from fanout_apps.fanouts.clock import database_time
 from fanout_apps.fanouts.idempotency import KEY_LIFETIME
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.telemetry.models import CONSUMER_PREFIX
 from fanout_apps.upkeep.deleting import delete_trees, tally
 from fanout_apps.upkeep.statements import SQL
 from fanout_platform.contracts.fanouts import AUTOMATIC_KEY
-from fanout_platform.database import query
 
 FIRST_PAGE, PAGE = 5, 1000  # most passes find nothing, and should read next to nothing
 TREES_AT_ONCE, RUNS_AT_ONCE = 50, 5000  # a larger tree goes alone
@@ -33,7 +33,7 @@ class Pruning:
     counts: Counter[str] = field(default_factory=Counter)
 
     def run(self) -> Counter[str]:
-        self.now: datetime = query("SELECT now()", None)[0].now
+        self.now = database_time()
         self.cutoff = self.now - self.age
         for tenant_key in self.tenant_keys:
             for roots in self._batches(tenant_key):

@@ -1,6 +1,5 @@
 """Workers and capabilities. All tenants share them, so staff see those that can serve theirs."""
 
-from collections import Counter
 from datetime import timedelta
 
 from django.db.models import Count, QuerySet
@@ -33,13 +32,12 @@ def workers(request: Request) -> HttpResponse:
 
 
 def capabilities(request: Request) -> HttpResponse:
-    offers = Worker.live.values_list("capability_ids", flat=True)
     return show(
         request,
         "capabilities",
         "Capabilities",
         live=True,
-        workers=dict(Counter(capability for offer in offers for capability in offer)),
+        workers=dict(Worker.live.offers()),
         running=_running_by(request.viewer, "capability"),
     )
 

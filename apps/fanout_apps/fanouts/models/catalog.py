@@ -1,6 +1,8 @@
 """What workers offer. All tenants share it."""
 
+from collections import Counter
 from datetime import timedelta
+from itertools import chain
 from typing import ClassVar, Self
 
 from django.conf import settings
@@ -64,6 +66,10 @@ class LiveWorkers(models.Manager["Worker"]):
     def get_queryset(self) -> models.QuerySet["Worker"]:
         lease = timedelta(seconds=settings.FANOUT_LEASE_SECONDS)
         return super().get_queryset().filter(ended_at=None, seen_at__gt=Now() - lease)
+
+    def offers(self) -> Counter[int]:
+        """How many workers have each capability, by its id."""
+        return Counter(chain.from_iterable(self.values_list("capability_ids", flat=True)))
 
 
 class Worker(models.Model):

@@ -1,0 +1,10 @@
+"""The database's clock, which is the one that all hosts share."""
+
+from datetime import datetime
+
+from fanout_platform.database import query
+
+
+def database_time() -> datetime:
+    now: datetime = query("SELECT clock_timestamp()", None)[0][0]
+    return now
