@@ -3,7 +3,7 @@
 To add one, write a Typer-style function in a module of this package and name it below. Its
 docstring is its help, it gets `--json` and `--settings`, and it prints with `output.show`.
 `fanout --help` imports the module, so heavy imports go inside the function:
-`apps.load("recall.indexer")` sets up Django and gives that module of `fanout_apps`.
+`apps.load("engine.indexer")` sets up Django and gives that module of `fanout_apps`.
 """
 
 WORK = "Dispatch and follow work"

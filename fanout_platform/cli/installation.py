@@ -10,9 +10,8 @@ from importlib import import_module
 
 from fanout_platform import admin
 from fanout_platform.cli import apps, first_use
-from fanout_platform.cli.groups import WRITTEN
+from fanout_platform.cli.child import Part, stop, wait_until, worker_part, worker_pids
 from fanout_platform.cli.output import remark, show
-from fanout_platform.cli.part import Part, stop, wait_until, worker_part, worker_pids
 from fanout_platform.cli.residents import sole_up
 from fanout_platform.cli.text import count
 from fanout_platform.errors import Unavailable
@@ -81,8 +80,7 @@ class Installation:
         )
         first_use.save("url", self.url)
         self._announce(first_use.make_operator())
-        if "indexer" in WRITTEN:  # last, because nothing waits for it
-            self.parts.append(Part("indexer"))
+        self.parts.append(Part("indexer"))  # last, because nothing waits for it
 
     @property
     def address(self) -> str:

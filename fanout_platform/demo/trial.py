@@ -14,7 +14,7 @@ from typing import Any
 
 from fanout_platform import Client, admin, payloads
 from fanout_platform.cli import apps
-from fanout_platform.cli.part import Part, stop, wait_until, worker_part, worker_pids
+from fanout_platform.cli.child import Part, stop, wait_until, worker_part, worker_pids
 from fanout_platform.cli.progress import Bar
 from fanout_platform.contracts.base import Reply
 from fanout_platform.contracts.fanouts import Aggregate

@@ -1,5 +1,6 @@
 """What one member of staff may see and do. Every page reads its rows through here."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
@@ -16,6 +17,7 @@ from fanout_apps.tenants.models import Organization, Tenant, TenantOwned
 
 Permission = Literal["operate", "approve", "manage"]
 M = TypeVar("M", bound=TenantOwned)
+Named = TypeVar("Named", Tenant, Organization)
 
 
 class Viewer:
@@ -65,6 +67,12 @@ class Viewer:
         rows = model.all_tenants.all()
         return rows if self.sees_all else rows.filter(tenant_id__in=self.tenants)
 
+    def tenant(self, name: str) -> Tenant:
+        return _named(self.tenants.values(), name)
+
+    def organization(self, name: str) -> Organization:
+        return _named(self.organizations.values(), name)
+
     def fanout(self, public_id: str) -> Fanout:
         """An execution's id gives the fan-out at its root."""
         uuid = ids.parse_fanout_id(public_id)
@@ -82,3 +90,10 @@ class Viewer:
         return get_object_or_404(
             runs.defer("input", "output", "error"), id=claimed[0], secret=claimed[1]
         )
+
+
+def _named(rows: Iterable[Named], name: str) -> Named:
+    for row in rows:
+        if row.name == name:
+            return row
+    raise Http404

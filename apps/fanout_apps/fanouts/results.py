@@ -56,7 +56,7 @@ def _page(tenant_id: int, first: int, last: int) -> Pages[Result]:
     return Pages(records, rest, total=last - first + 1)
 
 
-def _record(row: Any, **payloads: Any) -> Result:
+def _record(row: Any, **shown: Any) -> Result:
     return Result(
         run_id=ids.run_id(row.id, row.secret),
         fanout_id=ids.fanout_id(row.fanout_uuid),
@@ -69,5 +69,5 @@ def _record(row: Any, **payloads: Any) -> Result:
         cost_usd=row.cost_usd,
         started_at=row.started_at,
         completed_at=row.completed_at,
-        **payloads,
+        **shown,
     )

@@ -1,15 +1,12 @@
 """The table of `fanout metrics`."""
 
-from collections.abc import Iterator
-from typing import Any
-
-from fanout_platform.cli.text import count, table
+from fanout_platform.cli.text import Lines, Wire, count, table
 
 VERDICTS = {True: "ok", False: "NOT OK", None: ""}
 SPANS = {86400: "day", 3600: "hour", 60: "minute", 1: "second"}
 
 
-def figures(reply: dict[str, Any]) -> Iterator[str]:
+def figures(reply: Wire) -> Lines:
     seconds = reply["windowSeconds"]
     span = next(count(seconds // size, name) for size, name in SPANS.items() if not seconds % size)
     header = (f"OVER THE LAST {span.upper()}", "VALUE", "HEALTHY", "")
@@ -22,13 +19,13 @@ def figures(reply: dict[str, Any]) -> Iterator[str]:
             yield f"{figure['title']}: {_value(figure)}. {advice}"
 
 
-def _row(figure: dict[str, Any]) -> tuple[str, ...]:
+def _row(figure: Wire) -> tuple[str, ...]:
     labels = "".join(f" ({name} {value})" for name, value in figure.get("labels", {}).items())
     verdict = VERDICTS[figure.get("healthy")]
     return figure["title"] + labels, _value(figure), figure.get("target", ""), verdict
 
 
-def _value(figure: dict[str, Any]) -> str:
+def _value(figure: Wire) -> str:
     if (value := figure["value"]) is None:
         return "-"
     number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

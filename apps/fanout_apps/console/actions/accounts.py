@@ -6,7 +6,7 @@ from django import forms
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
-from fanout_apps.console.actions.base import Action, Done, Fields, Target, named, owned
+from fanout_apps.console.actions.base import Action, Done, Fields, Target, owned
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.tenants import accounts
 from fanout_apps.tenants.models import ApiKey, Organization, Tenant
@@ -50,12 +50,12 @@ class TenantForm(forms.Form):
 
 
 def find_tenant(viewer: Viewer, name: str) -> Target:
-    tenant = named(viewer.tenants, name)
+    tenant = viewer.tenant(name)
     return Target(name, name, tenant.organization_id, tenant)
 
 
 def _find_organization(viewer: Viewer, name: str) -> Target:
-    organization = named(viewer.organizations, name)
+    organization = viewer.organization(name)
     return Target(name, name, organization.id, organization)
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from django import forms
-from django.http import Http404
 
 from fanout_apps.console.viewer import Permission, Viewer
 from fanout_apps.tenants.models import TenantOwned
@@ -45,10 +44,3 @@ class Action:
 def owned(viewer: Viewer, row: TenantOwned, public_id: str, title: str | None = None) -> Target:
     tenant = viewer.tenants[row.tenant_id]
     return Target(public_id, f"{title or public_id} in {tenant}", tenant.organization_id, row)
-
-
-def named(rows: dict[int, Any], name: str) -> Any:
-    for row in rows.values():
-        if row.name == name:
-            return row
-    raise Http404

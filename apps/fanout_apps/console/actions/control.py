@@ -54,7 +54,7 @@ def _find(viewer: Viewer, public_id: str) -> Target:
 def _control(
     operation: Operation[Any], verb: str, viewer: Viewer, fanout: Fanout, fields: Fields
 ) -> Done:
-    if operation is RETRY and (fanout.outcome or fanout.status) == fanout.status == "completed":
+    if operation is RETRY and fanout.shown_status == "completed":
         return Done("Every run had succeeded, so nothing changed.")
     if operation is not RETRY and fanout.ended_at:
         return Done("It had already ended, so nothing changed.")

@@ -2,7 +2,6 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from fanout_apps.console.actions.base import named
 from fanout_apps.console.charts import charts
 from fanout_apps.console.pages import Request, show
 from fanout_apps.console.viewer import Viewer
@@ -35,8 +34,8 @@ def drawn_charts(request: Request) -> HttpResponse:
 
 
 def _window(request: Request, span: str) -> Window:
-    tenants, name = request.viewer.tenants, request.GET.get("tenant")
-    return Window([named(tenants, name).id] if name else tenants, (SPANS | WINDOWS)[span])
+    viewer, name = request.viewer, request.GET.get("tenant")
+    return Window([viewer.tenant(name).id] if name else viewer.tenants, (SPANS | WINDOWS)[span])
 
 
 def _chosen_span(request: Request) -> str | None:

@@ -1,7 +1,6 @@
 from django.http import HttpResponse
 from django.utils import timezone
 
-from fanout_apps.console.actions.base import named
 from fanout_apps.console.pages import PAGE_SIZE, Request, newest_first, number, show
 from fanout_apps.telemetry import webhooks
 from fanout_apps.tenants.models import ApiKey
@@ -22,7 +21,7 @@ def tenants(request: Request) -> HttpResponse:
 
 def tenant(request: Request, name: str) -> HttpResponse:
     viewer = request.viewer
-    row = named(viewer.tenants, name)
+    row = viewer.tenant(name)
     return show(
         request,
         "tenant",
