@@ -22,6 +22,9 @@ from fanout_platform.errors import Unavailable
 
 POLL_SECONDS = 0.5
 LARGEST_CLAIM = 250
+# After a claim has emptied the queue, new fan-outs gather for this long. A stream of small ones is
+# then claimed in batches, and one that finds the worker idle still starts at once.
+GATHER_SECONDS = 0.005
 
 
 class Claimer:
@@ -34,7 +37,7 @@ class Claimer:
         self.wake = asyncio.Event()
         self.accepting = True
         self._hints: list[tuple[Lane, int]] = []  # a claim in flight must not erase a newer hint
-        self._poll_at = 0.0
+        self._poll_at = self._gather_until = 0.0
         self._thread = ThreadPoolExecutor(1, "limits")
 
     async def run(self) -> None:
@@ -46,7 +49,7 @@ class Claimer:
                     await self._poll()
                 if self.accepting and await self._claim():
                     continue
-                if self.isolated and not (self.lanes or self.slots.active):
+                if self.isolated and not (self.lanes or self._hints or self.slots.active):
                     return
             await self.wake.wait()
 
@@ -84,9 +87,11 @@ class Claimer:
 
     async def _claim(self) -> bool:
         """Whether there was anything to try."""
-        for hint in self._hints:
-            self.lanes.add(*hint)
-        self._hints.clear()
+        # A floor above 0 is work that is under way, such as a window that moved.
+        if time.monotonic() >= self._gather_until or any(floor for _, floor in self._hints):
+            for hint in self._hints:
+                self.lanes.add(*hint)
+            self._hints.clear()
         slots = min(self.slots.free, LARGEST_CLAIM)
         if not (offers := self.lanes.offer(slots, self.limited.may_have_room)):
             return False
@@ -142,3 +147,7 @@ class Claimer:
                 self.slots.start(Attempt(*run, capability, row, deadline))
             row.inputs.clear()  # every attempt keeps the row, and needs only its own input
         self.lanes.record(offers, slots, taken)
+        if not self.lanes:
+            self._gather_until = time.monotonic() + GATHER_SECONDS
+            # The loop's timers are rounded to the millisecond, and must not fire early.
+            asyncio.get_running_loop().call_later(GATHER_SECONDS + 0.001, self.wake.set)

@@ -26,10 +26,11 @@ def findings(reply: Wire) -> Lines:
     if children := reply.get("children"):
         yield ""
         yield from describe([_child(child) for child in children])
-    if conflicts := reply.get("conflicts"):
+    # That whole outputs differ, as plain texts do, tells a reader nothing.
+    if conflicts := [each for each in reply.get("conflicts", []) if each["key"]]:
         yield ""
         yield "The outputs disagree on:"
-        yield from table([("", each["key"] or "(all)", _values(each)) for each in conflicts])
+        yield from table([("", each["key"], _values(each)) for each in conflicts])
     if reply.get("conflictsTruncated"):
         yield "  and on more keys"
     if reply.get("aggregatedDataTruncated"):
