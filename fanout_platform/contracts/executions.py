@@ -1,7 +1,7 @@
 """Fan-outs in stages, with one outcome."""
 
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -20,6 +20,7 @@ from fanout_platform.contracts.fanouts import (
     WIDEST,
     Counts,
     DispatchOptions,
+    ExecutionStatus,
     FanoutStatus,
     MaxCostUsd,
     PageSize,
@@ -28,7 +29,6 @@ from fanout_platform.contracts.fanouts import (
 )
 from fanout_platform.contracts.runs import Excerpt, PartBytes, RunRequest
 
-ExecutionStatus = Literal[FanoutStatus, "waiting", "rejected"]
 GROUP_SIZE = 20
 MOST_STAGES = 100
 LONGEST_GOAL = 100_000
@@ -116,12 +116,12 @@ class ExecutionSummary(Reply):
 
     @property
     def finished(self) -> bool:
-        return self.status not in (*UNFINISHED, "waiting")
+        return self.status not in UNFINISHED
 
     @property
     def at_rest(self) -> bool:
         """It has ended, or it waits for a person."""
-        return self.status not in UNFINISHED
+        return self.finished or self.status == "waiting"
 
 
 class Execution(ExecutionSummary):

@@ -22,7 +22,9 @@ RunStatus = Literal["pending", "running", "waiting", "completed", "failed", "can
 FanoutStatus = Literal[
     "pending", "running", "completed", "partial", "failed", "cancelled", "timed_out"
 ]
-UNFINISHED = ("pending", "running")
+# An operation on fan-outs also takes an execution's id, and then gives the execution's status.
+ExecutionStatus = Literal[FanoutStatus, "waiting", "rejected"]
+UNFINISHED = ("pending", "running", "waiting")
 PAGE_SIZE, LARGEST_PAGE = 100, 5000
 AUTOMATIC_KEY = "auto:"  # starts the idempotency keys that a client makes for its own retries
 WIDEST = 100_000
@@ -128,7 +130,7 @@ class Conflict(Reply):
 
 class Counts(Reply):
     fanout_id: str
-    status: FanoutStatus
+    status: ExecutionStatus
     total_children: int
     completed_children: int
     failed_children: int

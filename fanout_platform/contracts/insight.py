@@ -7,8 +7,8 @@ from fanout_platform.contracts.base import Cursor, Listing, Operation, Reply
 from fanout_platform.contracts.fanouts import (
     PAGE_SIZE,
     Counts,
+    ExecutionStatus,
     FanoutRequest,
-    FanoutStatus,
     PageSize,
 )
 
@@ -46,7 +46,7 @@ class Reason(Reply):
 
 class Explanation(Reply):
     fanout_id: str
-    status: FanoutStatus
+    status: ExecutionStatus
     reasons: list[Reason]
 
 

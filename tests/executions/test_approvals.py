@@ -257,3 +257,17 @@ def test_a_cancel_and_a_decision_at_once_leave_nothing_open(client, worker, targ
             assert set(answers) <= {"approved", "approval_withdrawn"}
             assert pending(client) == []
             assert target.read_text().split().count(str(line)) <= answers.count("approved")
+
+
+def test_every_view_gives_an_execution_the_same_status(client, worker, target):
+    def statuses():
+        views = client.explain(key), client.status(key), client.aggregate(key), client.tree(key)[0]
+        return {client.executions.get(key).status, *(view.status for view in views)}
+
+    waiting = client.executions.start(stages=[{"tasks": [append(target, "a")]}], wait_seconds=120)
+    key = waiting.execution_id
+    assert statuses() == {"waiting"}
+    assert not client.status(key).finished
+    client.reject(waiting.approval_id)
+    assert client.status(key, wait_seconds=60).finished
+    assert statuses() == {"rejected"}

@@ -9,6 +9,7 @@ from fanout_apps.fanouts.lookups import find_fanout
 from fanout_apps.fanouts.models import Capability, Fanout, Worker
 from fanout_apps.fanouts.room import Room
 from fanout_apps.fanouts.statements import SQL
+from fanout_apps.fanouts.statuses import shown_status
 from fanout_apps.fanouts.wording import worded
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.fanouts import FanoutRequest
@@ -20,7 +21,7 @@ SHOWN_RUNS = 3
 def explain(caller: Caller, request: FanoutRequest) -> Explanation:
     fanout = find_fanout(request.fanout_id)
     return Explanation(
-        fanout_id=fanout.public_id, status=fanout.shown_status, reasons=reasons_for(fanout)
+        fanout_id=fanout.public_id, status=shown_status(fanout), reasons=reasons_for(fanout)
     )
 
 

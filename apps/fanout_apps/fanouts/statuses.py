@@ -6,7 +6,7 @@ from typing import Any
 from fanout_apps.fanouts import pages
 from fanout_apps.fanouts.later import Watch, when_ended
 from fanout_apps.fanouts.lookups import find_fanout
-from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.models import Approval, Fanout
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.fanouts import FanoutList, ListRequest, Status, StatusRequest
 
@@ -29,11 +29,20 @@ def list_fanouts(caller: Caller, request: ListRequest) -> FanoutList:
     return FanoutList(fanouts=[status_of(fanout) for fanout in page], next_cursor=cursor)
 
 
+def shown_status(fanout: Fanout) -> Any:
+    """At depth 0 it is the execution's, whose driver parks at gates and completes regardless."""
+    if fanout.depth:
+        return fanout.status
+    if Approval.all_tenants.filter(root=fanout, status="pending").exists():
+        return "waiting"
+    return fanout.outcome if fanout.status == "completed" and fanout.outcome else fanout.status
+
+
 def counts(fanout: Fanout) -> dict[str, Any]:
     """The fields that every view of a fan-out starts with."""
     return {
         "fanout_id": fanout.public_id,
-        "status": fanout.shown_status,
+        "status": shown_status(fanout),
         "total_children": fanout.total,
         "completed_children": fanout.completed,
         "failed_children": fanout.failed,

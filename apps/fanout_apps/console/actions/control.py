@@ -9,6 +9,7 @@ from fanout_apps.console.actions.base import Action, Done, Fields, Target, owned
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts.invoking import invoke
 from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.statuses import shown_status
 from fanout_apps.fanouts.sweeping import sweep
 from fanout_platform.contracts import executions
 from fanout_platform.contracts.base import Operation
@@ -54,7 +55,7 @@ def _find(viewer: Viewer, public_id: str) -> Target:
 def _control(
     operation: Operation[Any], verb: str, viewer: Viewer, fanout: Fanout, fields: Fields
 ) -> Done:
-    if operation is RETRY and fanout.shown_status == "completed":
+    if operation is RETRY and shown_status(fanout) == "completed":
         return Done("Every run had succeeded, so nothing changed.")
     if operation is not RETRY and fanout.ended_at:
         return Done("It had already ended, so nothing changed.")

@@ -11,8 +11,7 @@ from fanout_apps.executions.models import Execution
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.invoking import invoke
 from fanout_apps.fanouts.models import Approval, Run
-from fanout_platform.contracts.executions import ExecutionStatus
-from fanout_platform.contracts.fanouts import FanoutRequest
+from fanout_platform.contracts.fanouts import ExecutionStatus, FanoutRequest
 from fanout_platform.contracts.insight import EXPLAIN
 
 SHOWN_STAGES, SHOWN_APPROVALS = 4 * PAGE_SIZE, 10

@@ -1,4 +1,4 @@
-from typing import Any, get_args
+from typing import get_args
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
@@ -116,13 +116,6 @@ class Fanout(TenantOwned):
     def callers_id(self) -> str:
         """The id by which callers know it, which at depth 0 is its execution's."""
         return self.public_id if self.depth else ids.execution_id(self.uuid)
-
-    @property
-    def shown_status(self) -> Any:
-        """An execution's driver completes whatever the outcome, so there the outcome counts."""
-        if self.status == "completed" and self.outcome:
-            return "failed" if self.outcome == "rejected" else self.outcome
-        return self.status
 
     @property
     def ended(self) -> int:
