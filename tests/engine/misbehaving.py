@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import ctypes
 import faulthandler
+import multiprocessing
 import os
 import resource
 import signal
@@ -169,3 +170,13 @@ def hang_in_a_program(job):
 @capability("bad.hang_the_loop_in_a_program", timeout=0.5, max_attempts=1)
 async def hang_the_loop_in_a_program(job):
     hang_in_a_program(job)
+
+
+@capability("bad.leave_programs", max_attempts=1)
+def leave_programs(job):
+    """A program, one whose parent has gone, and a fork, which has all of the worker's files."""
+    fork = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])
+    fork.start()
+    stray = subprocess.check_output("sleep 600 > /dev/null & echo $!", shell=True)
+    for pid in (subprocess.Popen(["sleep", "600"]).pid, int(stray), fork.pid):
+        Journal(job["journal"]).note("program", pid)

@@ -1,7 +1,9 @@
 """One worker process, as its supervisor sees it."""
 
+import os
 import signal
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -47,6 +49,11 @@ class Member:
         programs = offspring_of(self.process.pid)
         self.process.kill()  # first, or a run would report the death of its program
         kill_all(programs)
+
+    def signal_group(self, signum: int) -> None:
+        assert self.process.pid
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signum)
 
     def enforce_for(self) -> None:
         """Do for a silent process what it cannot. Only a fenced run retires it, not slowness."""

@@ -57,6 +57,7 @@ class Supervisor(Sentinel):  # type: ignore[misc]
         self.has_served = self.is_cut_off = False
         for signum in (signal.SIGTERM, signal.SIGINT):
             signal.signal(signum, self._on_stop_signal)
+        signal.signal(signal.SIGTSTP, self._on_ctrl_z)
 
     def guard(self) -> None:
         try:
@@ -82,6 +83,14 @@ class Supervisor(Sentinel):  # type: ignore[misc]
 
     def _on_stop_signal(self, *_: object) -> None:
         self.stop_signals += 1
+
+    def _on_ctrl_z(self, *_: object) -> None:
+        """The terminal does not reach the workers, which must not claim while nobody renews."""
+        for member in self.members:
+            member.signal_group(signal.SIGSTOP)
+        os.kill(os.getpid(), signal.SIGSTOP)
+        for member in self.members:
+            member.signal_group(signal.SIGCONT)
 
     def _watch_processes(self) -> None:
         self.has_served |= any(each.pulse.beat for each in self.members)

@@ -17,7 +17,7 @@ import uvloop
 from django.conf import settings
 
 from fanout_apps.engine.claiming import Claimer
-from fanout_apps.engine.offspring import kill_all, offspring_of
+from fanout_apps.engine.offspring import kill_all, lead_a_group, offspring_of
 from fanout_apps.engine.pulse import Pulse, Stage
 from fanout_apps.engine.releasing import ReleasingThreads, release_shared_connections
 from fanout_apps.engine.settling import Settler
@@ -43,10 +43,12 @@ def work(
     worker: UUID, pulse: Pulse, supervisor: int, sources: list[str], slots: int, isolated: bool
 ) -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the supervisor answers Ctrl-C
+    signal.signal(signal.SIGTSTP, signal.SIG_DFL)  # and Ctrl-Z
     signal.signal(signal.SIGTERM, lambda *_: pulse.drain())
     if sys.platform == "linux":  # this ends it even while user code holds the GIL
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     try:
+        lead_a_group()
         capabilities = _register(worker, sources, slots)
         DatabaseWrapper.waits_while_busy = True
         start_background()
