@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from fanout_platform.contracts import (
+    control,
     executions,
     fanouts,
     graph,
 )
 from fanout_platform.contracts.base import Operation, Reply, Request
+
+KEYED = (fanouts.DispatchOptions, control.RetryOptions)
 
 
 def request_for(
@@ -29,7 +32,7 @@ def request_for(
         if isinstance(fields[name], Iterable) and not isinstance(fields[name], str | dict):
             fields[name] = list(fields[name])
     request = operation.request.parse(operation.request.without_nulls(fields))
-    if isinstance(request, fanouts.DispatchOptions) and not request.idempotency_key:
+    if isinstance(request, KEYED) and not request.idempotency_key:
         # The client repeats a call whose reply was lost, and the key makes that safe.
         request.idempotency_key = fanouts.AUTOMATIC_KEY + uuid.uuid4().hex
     return request

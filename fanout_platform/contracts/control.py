@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fanout_platform.contracts.base import Operation, Role
+from fanout_platform.contracts.base import Operation, Request, Role, Text
 from fanout_platform.contracts.fanouts import (
     WIDEST,
     FanoutRequest,
@@ -22,10 +22,16 @@ class CancelRequest(FanoutRequest):
     run_ids: RunIds | None = None
 
 
-class RetryRequest(FanoutRequest):
-    run_ids: RunIds | None = None
+class RetryOptions(Request):
     max_cost_usd: MaxCostUsd | None = None
     timeout_seconds: TimeoutSeconds | None = None
+    idempotency_key: Text | None = Field(
+        None, min_length=1, description="Any unique text. Repeating it retries nothing more."
+    )
+
+
+class RetryRequest(RetryOptions, FanoutRequest):
+    run_ids: RunIds | None = None
 
 
 def _control(

@@ -15,6 +15,7 @@ from fanout_platform.contracts.base import (
     Text,
     WaitSeconds,
 )
+from fanout_platform.contracts.control import RetryOptions
 from fanout_platform.contracts.fanouts import (
     UNFINISHED,
     WIDEST,
@@ -22,10 +23,8 @@ from fanout_platform.contracts.fanouts import (
     DispatchOptions,
     ExecutionStatus,
     FanoutStatus,
-    MaxCostUsd,
     PageSize,
     Tasks,
-    TimeoutSeconds,
 )
 from fanout_platform.contracts.runs import Excerpt, PartBytes, RunRequest
 
@@ -86,9 +85,8 @@ class GetExecutionRequest(Excerpt, ExecutionRequest):
     wait_seconds: WaitSeconds = 0
 
 
-class RetryExecutionRequest(ExecutionRequest):
-    max_cost_usd: MaxCostUsd | None = None
-    timeout_seconds: TimeoutSeconds | None = None
+class RetryExecutionRequest(RetryOptions, ExecutionRequest):
+    pass
 
 
 class ListExecutionsRequest(Request):

@@ -48,7 +48,7 @@ def test_mcp(server, api_key):
             tool = tools.pop(operation.name.replace(".", "_"))
             aliases = {field.alias for field in operation.request.model_fields.values()}
             assert tool.input_schema["properties"].keys() == aliases
-            assert ("idempotencyKey" in aliases) == (
+            assert (operation.command in ("dispatch", "executions start")) == (
                 "idempotencyKey" in tool.input_schema.get("required", ())
             )
             assert tool.annotations.read_only_hint == (operation.role == "reader")

@@ -2,6 +2,8 @@ from fanout_apps.fanouts import attempts
 from fanout_apps.fanouts.setbacks import Kind
 from tests.core.trees import grow, run_ids, statuses
 from tests.support.by_hand import indexes
+from tests.support.lost_replies import lose_next_reply
+from tests.support.races import overlap
 from tests.support.refusals import refused
 
 
@@ -44,3 +46,26 @@ def test_only_a_finished_root_can_be_retried(client, start, hand):
         client.retry(root)
     with refused("not_root", root):
         client.retry(nested)
+
+
+def test_a_retry_whose_reply_is_lost_happens_once(client, finished, hand):
+    root = finished([ValueError()])
+    lose_next_reply(client)
+    assert not client.retry(root).finished
+    hand.fail(hand.claim())
+    lose_next_reply(client, meanwhile=lambda: hand.fail(hand.claim()))
+    assert client.retry(root).status == "failed"
+    assert [run.attempts for run in client.results(root)] == [3]
+
+
+def test_a_retrys_key_stands_for_one_request_to_one_fanout(client, finished):
+    root, other = finished([ValueError()]), finished([ValueError()])
+
+    def retry(fanout_id=root, **options):
+        return client.retry(fanout_id, idempotency_key="again", **options)
+
+    first, second = overlap(retry, retry)
+    assert first == second
+    with refused("idempotency_conflict", "again"):
+        retry(max_cost_usd=5)
+    assert not retry(other).finished

@@ -8,6 +8,7 @@ from fanout_apps.tenants.accounts import create_tenant
 from fanout_apps.tenants.models import Organization
 from fanout_platform import Client, FanoutError, NotFound
 from fanout_platform.payloads import MAX_INPUT_BYTES, MB
+from tests.support.lost_replies import lose_next_reply
 from tests.support.waiting import eventually
 
 
@@ -124,6 +125,13 @@ def test_retry_keeps_successes_and_redoes_the_later_stages(client, worker, tmp_p
     assert endings() == ["failed", "partial", "completed"]
     with pytest.raises(FanoutError, match=f"executions retry {done.execution_id}"):
         client.retry(whole.stages[0].fanout_id)
+
+
+def test_a_retry_whose_reply_is_lost_happens_once(client, worker, tmp_path):
+    key = run(client, each("file.read", [str(tmp_path / "missing")])).execution_id
+    lose_next_reply(client, meanwhile=lambda: client.executions.wait(key, timeout=60))
+    assert client.executions.retry(key).status == "failed"
+    assert endings() == ["failed", "failed"]
 
 
 def test_a_failed_group_makes_the_report_partial(client, worker):

@@ -4,7 +4,7 @@ from django.db.models import Q
 
 from fanout_apps.executions.models import Execution
 from fanout_apps.executions.reading import find_execution, read_execution
-from fanout_apps.fanouts import control, events, retrying
+from fanout_apps.fanouts import control, retrying
 from fanout_apps.fanouts.models import Approval, Fanout
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.stopping import in_lock_order, tree_lock
@@ -25,15 +25,18 @@ def retry(caller: Caller, request: contract.RetryExecutionRequest) -> contract.E
     with tree_lock(execution.id):
         in_lock_order(execution.subtree())
         execution = find_execution(request.execution_id)
-        retrying.renew(execution, request.max_cost_usd, request.timeout_seconds)
-        if execution.state != "completed":
-            _forget_what_followed_a_failure(execution)
-            SQL.run("rewind_driver", fanout=execution.id)
-            replaced = Q(depth=1, dispatch_key=None)
-            tree = list(execution.subtree().exclude(replaced).order_by("id"))
-            events.record_action(caller, "retried", execution, runs=retrying.reopen(tree, None))
-            SQL.run("announce_tree", root=execution.id)
+        if not retrying.is_repeat(execution, request):
+            retrying.renew(execution, request.max_cost_usd, request.timeout_seconds)
+            if execution.state != "completed":
+                retrying.announce(caller, execution, request, _reopen(execution))
     return read_execution(request.execution_id, Excerpt())
+
+
+def _reopen(execution: Execution) -> int:
+    _forget_what_followed_a_failure(execution)
+    SQL.run("rewind_driver", fanout=execution.id)
+    replaced = Q(depth=1, dispatch_key=None)
+    return retrying.reopen(list(execution.subtree().exclude(replaced).order_by("id")), None)
 
 
 def _forget_what_followed_a_failure(execution: Execution) -> None:
