@@ -6,7 +6,6 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from fanout_platform.contracts.base import (
-    Cursor,
     Listing,
     Operation,
     Reply,
@@ -23,7 +22,7 @@ from fanout_platform.contracts.fanouts import (
     DispatchOptions,
     ExecutionStatus,
     FanoutStatus,
-    PageSize,
+    ListOptions,
     Tasks,
 )
 from fanout_platform.contracts.runs import Excerpt, PartBytes, RunRequest
@@ -89,12 +88,8 @@ class RetryExecutionRequest(RetryOptions, ExecutionRequest):
     pass
 
 
-class ListExecutionsRequest(Request):
+class ListExecutionsRequest(ListOptions):
     status: ExecutionStatus | None = None
-    name: Text | None = None
-    parent_message_id: Text | None = None
-    cursor: Cursor | None = None
-    limit: PageSize = 20
 
 
 class StageStatus(Reply):

@@ -95,12 +95,15 @@ class AggregateRequest(StatusRequest):
     max_bytes: MaxBytes | None = None
 
 
-class ListRequest(Request):
-    status: FanoutStatus | None = None
+class ListOptions(Request):
     name: Text | None = None
     parent_message_id: Text | None = None
     cursor: Cursor | None = None
     limit: PageSize = 20
+
+
+class ListRequest(ListOptions):
+    status: FanoutStatus | None = None
 
 
 class Child(Reply):
