@@ -10,7 +10,7 @@ from tests.agents.scripted import Refusal, call
 from tests.support.waiting import eventually
 
 
-def test_a_429_holds_every_agent_back_and_burns_no_attempt(model, start_worker, agents):
+def test_a_429_holds_the_models_agents_back_and_burns_no_attempt(model, start_worker, agents):
     all_here = threading.Barrier(4, timeout=90)
 
     def is_held():
@@ -38,6 +38,36 @@ def test_a_429_holds_every_agent_back_and_burns_no_attempt(model, start_worker, 
     assert len(model.asked) == 9
     assert min(asked.at for asked in model.asked[4:]) >= refused_at[0] + 3
     assert set(Run.all_tenants.values_list("losses", "failures")) == {(0, 0)}
+
+
+def test_a_429_holds_back_no_other_model(model, start_worker, client, agents):
+    model.script = lambda asked: (
+        "Done."
+        if asked.body["model"] == "small"
+        else Refusal(429, {"Retry-After": "600"}, "rate_limit_exceeded")
+    )
+    start_worker(FANOUT_MODEL_SMALL="openai:small")
+    for count in (1, 2):
+        client.map("agent.run", [{"prompt": "Go"}])
+        waiting = Run.all_tenants.filter(status="waiting")
+        eventually(lambda: waiting.count() == count, timeout=25)  # noqa: B023
+
+    other = client.map("agent.run", [{"prompt": "Go", "tier": "small"}], wait_seconds=30)
+
+    assert other.status == "completed"
+    assert [asked.body["model"] for asked in model.asked] == ["scripted", "small"]
+
+
+def test_agents_of_one_model_stay_in_the_queue_while_it_is_held(model, start_worker, client):
+    model.script = lambda asked: Refusal(429, {"Retry-After": "600"}, "rate_limit_exceeded")
+    start_worker(concurrency=1)
+
+    started = client.map("agent.run", [{"prompt": "Go"}] * 3)
+
+    def reasons():
+        return {each.code: each.runs for each in client.explain(started.fanout_id).reasons}
+
+    eventually(lambda: reasons() == {"backoff": 1, "rate_limited": 2}, timeout=60)
 
 
 def test_outages_are_retried_within_bounds_and_refusals_are_not(model, start_worker, agents):

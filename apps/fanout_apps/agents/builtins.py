@@ -19,7 +19,13 @@ from fanout_platform import Context, capability
 from fanout_platform.workloads import Workload
 
 ATTEMPT_SECONDS = 3600
-AT_A_MODEL: dict[str, Any] = {"timeout": ATTEMPT_SECONDS, "limit_key": options.LIMIT_KEY}
+
+
+def calling(*models: str | None) -> dict[str, Any]:
+    """The options of a capability. If it has only one model, a hold keeps its runs in the queue."""
+    only, *others = set(models)
+    key = options.limit_key(only) if only and not others else None
+    return {"timeout": ATTEMPT_SECONDS, "limit_key": key}
 
 
 async def run_agent(task: AgentTask, ctx: Context) -> Any:
@@ -57,7 +63,8 @@ def declare_workload(workload: Workload) -> None:
 
     drive.__doc__ = workload.description
     driver(workload_driver(workload.name))(drive)
-    capability(specialists_of(workload), **AT_A_MODEL)(specialist)
+    models = [each.model or options.model_set_for(each.tier) for each in workload.roster]
+    capability(specialists_of(workload), **calling(*models))(specialist)
     capability(changes_of(workload), timeout=ATTEMPT_SECONDS, recall=False)(changes)
 
 
@@ -68,9 +75,9 @@ async def _run(module: str, *arguments: Any) -> Any:
 
 
 options.check_options()
-if options.has_model():
-    capability(AGENT_RUN, **AT_A_MODEL)(run_agent)
-    capability(PLANNER, **AT_A_MODEL, recall=False)(plan)
+if options.models_set():
+    capability(AGENT_RUN, **calling(*options.models_set()))(run_agent)
+    capability(PLANNER, **calling(options.model_set_for(None)), recall=False)(plan)
     driver(GOAL_DRIVER)(drive_goal)
 for each in given_workloads():
     declare_workload(each)

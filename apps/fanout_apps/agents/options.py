@@ -13,8 +13,6 @@ from fanout_platform.environment import number
 from fanout_platform.errors import FanoutError
 from fanout_platform.workloads.values import Frozen, Tier
 
-# Every run that calls a model shares this key, so that one refusal holds them all back.
-LIMIT_KEY = "agent.model"
 OPENAI_HOST = "api.openai.com"
 
 
@@ -25,9 +23,13 @@ class Price(Frozen):
     output: Annotated[Decimal, Field(ge=0, le=10**6)]
 
 
-def model_name(tier: Tier | None = None) -> str:
+def model_set_for(tier: Tier | None) -> str | None:
     for_tier = f"FANOUT_MODEL_{tier.upper()}" if tier else "FANOUT_MODEL"
-    if name := os.environ.get(for_tier) or os.environ.get("FANOUT_MODEL"):
+    return os.environ.get(for_tier) or os.environ.get("FANOUT_MODEL")
+
+
+def model_name(tier: Tier | None = None) -> str:
+    if name := model_set_for(tier):
         return name
     raise FanoutError(
         "no_model",
@@ -43,9 +45,13 @@ def with_protocol(name: str) -> str:
     return f"openai-chat:{model}" if provider == "openai" and elsewhere else name
 
 
-def has_model() -> bool:
-    names = ["FANOUT_MODEL", *(f"FANOUT_MODEL_{tier.upper()}" for tier in get_args(Tier))]
-    return any(map(os.environ.get, names))
+def models_set() -> set[str]:
+    return set(filter(None, map(model_set_for, [None, *get_args(Tier)])))
+
+
+def limit_key(model: str) -> str:
+    """The key that is held when this model refuses a call."""
+    return f"agent.model {model}"
 
 
 def model_rate() -> tuple[int, int] | None:

@@ -34,8 +34,8 @@ def reaction_to(error: Exception, journal: Journal, call: UUID, model: str) -> E
         journal.log(MODEL_FAILED, {"model": model}, cause)
         if isinstance(error, exceptions.ModelRateLimitError):
             wait = asked or UNSTATED_HOLD_SECONDS
-            hold(journal, wait)  # now, since this run has its tool servers to close first
-            return Retry(after=wait, hold=True)
+            hold(model, wait)
+            return Retry(after=wait)
         meter = Meter.objects.get(run=journal.key.run)
         goes_on = isinstance(error, PASSING) and meter.failures < options.retries()
         meter.failures = meter.failures + 1 if goes_on else 0
@@ -43,7 +43,7 @@ def reaction_to(error: Exception, journal: Journal, call: UUID, model: str) -> E
         if not goes_on:
             return FanoutError("model_failed", f"{model}: {cause}")
         # The fault may lie with this one request, so the others wait only briefly.
-        hold(journal, asked or OUTAGE_HOLD_SECONDS)
+        hold(model, asked or OUTAGE_HOLD_SECONDS)
         return Retry(after=asked or min(2 ** (meter.failures - 1), LONGEST_WAIT_SECONDS))
 
 

@@ -3,23 +3,24 @@
 import asyncio
 from datetime import timedelta
 
+from django.db.models.functions import Greatest
+
 from fanout_apps.agents.journal import Journal
-from fanout_apps.agents.options import LIMIT_KEY, model_rate
+from fanout_apps.agents.options import limit_key, model_rate
 from fanout_apps.fanouts.clock import database_time
 from fanout_apps.fanouts.models import Throttle, ThrottledStart
-from fanout_apps.fanouts.statements import SQL
 from fanout_platform import Retry
 from fanout_platform.database import Lock, locked
 
 # The rate of a limit key counts starts of runs, so requests are counted under a key of their own.
-REQUESTS_KEY = f"{LIMIT_KEY} requests"
+REQUESTS_KEY = "agent.model requests"
 # A shorter wait is cheaper than giving the slot up and resuming.
 LONGEST_WAIT_SECONDS = 60
 
 
-async def wait_for_turn(journal: Journal) -> None:
+async def wait_for_turn(journal: Journal, model: str) -> None:
     while True:
-        if wait := await journal.query(_seconds_held):
+        if wait := await journal.query(_seconds_held, model):
             if wait > LONGEST_WAIT_SECONDS:
                 raise Retry(after=wait)
             await asyncio.sleep(wait)
@@ -29,16 +30,19 @@ async def wait_for_turn(journal: Journal) -> None:
         if wait > LONGEST_WAIT_SECONDS:
             raise Retry(after=wait)
         await asyncio.sleep(wait)
-        if not await journal.query(_seconds_held):
+        if not await journal.query(_seconds_held, model):
             return
 
 
-def hold(journal: Journal, seconds: float) -> None:
-    SQL.run("hold", run=journal.key.run, attempt=journal.key.attempt, seconds=float(seconds))
+def hold(model: str, seconds: float) -> None:
+    throttle, _ = Throttle.objects.get_or_create(key=limit_key(model))
+    until = database_time() + timedelta(seconds=seconds)
+    Throttle.objects.filter(id=throttle.id).update(hold_until=Greatest("hold_until", until))
 
 
-def _seconds_held() -> float:
-    until = Throttle.objects.values_list("hold_until", flat=True).get(key=LIMIT_KEY)
+def _seconds_held(model: str) -> float:
+    held = Throttle.objects.filter(key=limit_key(model))
+    until = held.values_list("hold_until", flat=True).first()
     return max((until - database_time()).total_seconds(), 0) if until else 0
 
 

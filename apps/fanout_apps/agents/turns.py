@@ -51,7 +51,7 @@ class Turn:
         call = uuid4()
         bid = await self._reserve(call, self.provider.bids(_size(messages, parameters)))
         try:
-            await wait_for_turn(self.journal)
+            await wait_for_turn(self.journal, self.provider.name)
         except BaseException:
             await self.journal.query(budgets.release, call)
             raise
