@@ -50,6 +50,7 @@ class Refusal:
     status: int
     headers: dict = field(default_factory=dict)
     code: str = "refused"
+    message: str = "No."
 
 
 def call(tool, /, **arguments):
@@ -101,7 +102,8 @@ class ScriptedModel(ThreadingHTTPServer):
             with self.lock:
                 self.at_once -= 1
         if isinstance(reply, Refusal):
-            return reply.status, reply.headers, {"error": {"message": "No.", "code": reply.code}}
+            error = {"message": reply.message, "code": reply.code}
+            return reply.status, reply.headers, {"error": error}
         said = {"content": reply} if isinstance(reply, str) else {"tool_calls": reply}
         reason = "stop" if isinstance(reply, str) else "tool_calls"
         choice = {"index": 0, "message": {"role": "assistant", **said}, "finish_reason": reason}

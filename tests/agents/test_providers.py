@@ -144,3 +144,15 @@ def test_a_bad_setting_is_named(monkeypatch, name, value):
 def test_a_compatible_server_is_asked_with_chat_completions(monkeypatch, url, name, used):
     monkeypatch.setenv("OPENAI_BASE_URL", url)
     assert with_protocol(name) == used
+
+
+def test_a_model_that_needs_the_responses_api_is_told_its_name(model, start_worker, agents):
+    model.script = lambda asked: Refusal(400, message=asked.prompt)
+    start_worker()
+
+    needy, other = agents(
+        {"prompt": "No tools here. " * 30 + "Use /v1/responses."}, {"prompt": "No"}
+    )
+
+    assert "openai-responses:scripted" in needy.error_reason[:200]
+    assert "openai-responses" not in other.error_reason

@@ -1,5 +1,6 @@
 """What a run does when its model call fails: wait with the others, try again, or give up."""
 
+import re
 from uuid import UUID
 
 from pydantic_ai import exceptions
@@ -16,6 +17,7 @@ from fanout_platform.summaries import clip
 UNSTATED_HOLD_SECONDS = 5
 OUTAGE_HOLD_SECONDS = 1
 LONGEST_WAIT_SECONDS = 3600
+NAMES_RESPONSES_API = re.compile(r"/responses\b|responses api", re.IGNORECASE)
 PASSING = (
     TimeoutError,
     exceptions.ModelConnectionError,
@@ -41,10 +43,18 @@ def reaction_to(error: Exception, journal: Journal, call: UUID, model: str) -> E
         meter.failures = meter.failures + 1 if goes_on else 0
         meter.save(update_fields=["failures"])
         if not goes_on:
-            return FanoutError("model_failed", f"{model}: {cause}")
+            return FanoutError("model_failed", f"{model}: {_advice(error, model)}{cause}")
         # The fault may lie with this one request, so the others wait only briefly.
         hold(model, asked or OUTAGE_HOLD_SECONDS)
         return Retry(after=asked or min(2 ** (meter.failures - 1), LONGEST_WAIT_SECONDS))
+
+
+def _advice(error: Exception, model: str) -> str:
+    """It goes before the provider's words, whose end a summary cuts off."""
+    protocol, _, name = options.with_protocol(model).partition(":")
+    if protocol == "openai-chat" and NAMES_RESPONSES_API.search(str(error)):
+        return f"It needs the Responses API, so name it openai-responses:{name}. "
+    return ""
 
 
 def _was_not_billed(error: Exception) -> bool:
