@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 
 from fanout_platform.cli import output
 from fanout_platform.cli.commands import WITHOUT_SETTINGS
+from fanout_platform.errors import FanoutError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Settings = Annotated[
@@ -22,7 +24,13 @@ def build(name: str, function: Callable[..., None]) -> Any:
         output.style.as_json = as_json
         if settings:
             os.environ["DJANGO_SETTINGS_MODULE"] = settings
-        function(**given)
+        try:
+            function(**given)
+        except FanoutError as error:
+            if error.code == "invalid_request":
+                options = [each for each in command.params if given.get(each.name) is not None]
+                error.detail = _with_flags(error.detail, options)
+            raise
 
     parameters = list(inspect.signature(function).parameters.values())
     if name not in WITHOUT_SETTINGS:
@@ -30,7 +38,17 @@ def build(name: str, function: Callable[..., None]) -> Any:
     declare(run, [*parameters, parameter("as_json", AsJson, False)])
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.command(name.split()[-1], help=function.__doc__)(run)
-    return typer.main.get_command(app)
+    command: Any = typer.main.get_command(app)
+    return command
+
+
+def _with_flags(mistakes: str, options: list[Any]) -> str:
+    """Each mistake starts with a field, in either spelling. Say the flag that gave it instead."""
+    for option in options:
+        if (flag := option.opts[0]).startswith("--"):
+            field = option.name.replace("_", "_?")
+            mistakes = re.sub(rf"(?i)(^|; ){field}(?=[:.\[])", rf"\1{flag}", mistakes)
+    return mistakes
 
 
 def parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:

@@ -142,3 +142,13 @@ def test_a_wait_keeps_the_size_that_was_asked_for(over_http, worker):
     assert over_http.json("executions", "start", plan, "--wait", "--max-bytes", 4)[
         "outputTruncated"
     ]
+
+
+def test_a_bad_option_is_refused_under_its_flag(local, fanout):
+    said = local.refuses("aggregate", "fan_0", "--wait-seconds", 900, "--max-bytes", 0)
+    assert said.startswith("error: --wait-seconds: ")
+    assert "; --max-bytes: " in said
+    mapping = local.refuses("map", "test.echo", "-", "--max-parallel", 0, stdin="1")
+    assert mapping.startswith("error: --max-parallel: ")
+    assert fanout.refuses("limits", "acme", "--width", 0).startswith("error: --width: ")
+    assert "--" not in local.refuses("dispatch", '{"tasks": [], "waitSeconds": 900}')
