@@ -67,7 +67,7 @@ class Job:
 
     def results(self) -> Iterator[dict[str, Any]]:
         records = (run for each in self.fanout_ids for run in self.client.results(each))
-        return (run.wire() | {"index": index} for index, run in enumerate(records))
+        return ({"record": n + 1} | run.wire() | {"index": n} for n, run in enumerate(records))
 
     def report(self) -> dict[str, Any]:
         """One aggregate for the whole file, with every child."""

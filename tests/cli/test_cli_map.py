@@ -20,6 +20,7 @@ def test_a_file_wider_than_the_width_is_reported_as_one(over_http, client, shop,
     assert [each.fanout_id for each in reversed(named)] == report["fanoutIds"]
     records = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert [(each["index"], each["input"]["name"]) for each in records] == list(enumerate("abcde"))
+    assert [each["record"] for each in records] == [1, 2, 3, 4, 5]
     assert "e is oversold" in records[4]["errorReason"]
 
 
@@ -42,6 +43,7 @@ def test_csv_results_cannot_be_formulas(local, worker, tmp_path):
     expected = [*(f"'{text}" for text in texts), 'a,"b"\nc\\x1b\\ud800']
     assert [row["output.=key"] for row in rows] == [row["input.=key"] for row in rows] == expected
     assert {row["output.n"] for row in rows} == {"-1"}
+    assert (rows[0]["record"], rows[0].get("index")) == ("1", None)
 
 
 def test_ctrl_c_detaches_and_the_key_picks_up_again(local, client, shop, processes, tmp_path):

@@ -63,7 +63,7 @@ def _write_csv(records: Records, file: IO[str]) -> None:
             for part, seen in keys.items():
                 if record[part] is not None and len(seen) <= MOST_COLUMNS:
                     seen |= dict.fromkeys(record[part] if _is_object(record[part]) else [None])
-        columns: list[tuple[str, str | None]] = [("index", None), ("status", None)]
+        columns: list[tuple[str, str | None]] = [("record", None), ("status", None)]
         for part, seen in keys.items():
             whole = not seen or None in seen or len(seen) > MOST_COLUMNS
             columns += [(part, None)] if whole else [(part, key) for key in seen]
