@@ -8,6 +8,7 @@ from typing import Any
 from fanout_apps.tenants.callers import find_tenant
 from fanout_apps.tenants.models import Tenant
 from fanout_apps.upkeep import deleting, removing
+from fanout_apps.upkeep.console_history import prune_audit_log, prune_logins
 from fanout_apps.upkeep.pruning import Pruning
 from fanout_platform.errors import Unavailable
 
@@ -17,6 +18,9 @@ COUNTED = ("trees", "fanouts", "runs", "kept_for_keys")
 def prune(age: timedelta, tenant: str | None, forget_keys: bool, dry_run: bool) -> dict[str, Any]:
     tenants = Tenant.objects.order_by("id") if tenant is None else [find_tenant(tenant)]
     counts = Pruning([each.id for each in tenants], age, forget_keys, dry_run).run()
+    if tenant is None and not dry_run:
+        prune_audit_log(age)
+        prune_logins(age)
     return _report(counts) if dry_run else _finish(counts)
 
 

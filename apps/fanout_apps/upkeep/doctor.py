@@ -114,7 +114,10 @@ def workers() -> str:
 def outbox_lag() -> str:
     late = [name for name, lag in outbox.lag().items() if lag.oldest_seconds > LONG_SECONDS]
     if indexes := [name for name in late if not name.startswith(CONSUMER_PREFIX)]:
-        raise Concern(f"Over 10 minutes behind: {', '.join(indexes)}. Run more of: fanout indexer")
+        raise Concern(
+            f"Over 10 minutes behind: {', '.join(indexes)}. The outbox grows until its work is "
+            "indexed or pruned. Run one, or one more, of: fanout indexer"
+        )
     if late:
         raise Concern("A webhook is over 10 minutes behind. See: fanout webhooks list")
     return "Indexes and webhooks keep up."

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 
 from fanout_apps.tenants.models import Tenant
+from fanout_apps.upkeep.console_history import prune_audit_log, prune_logins
 from fanout_apps.upkeep.deleting import do_chores
 from fanout_apps.upkeep.pruning import Pruning
 from fanout_apps.upkeep.statements import SQL
@@ -38,7 +39,10 @@ def apply_retention() -> None:
     deadline, by_age = time.monotonic() + TURN_SECONDS, defaultdict(list)
     # In any order, so that a backlog that outlasts the turn does not always hold up the same ones.
     for key, age in limited.order_by("?").values_list("id", "organization__retention"):
-        by_age[age].append(key)
+        if age:
+            by_age[age].append(key)
+    prune_logins()
     for age, keys in by_age.items():
-        if age and (counts := Pruning(keys, age, deadline=deadline).run())["runs"]:
+        prune_audit_log(age, keys)
+        if (counts := Pruning(keys, age, deadline=deadline).run())["runs"]:
             logger.debug("Pruned %(runs)d runs in %(trees)d trees", counts)

@@ -53,6 +53,11 @@ DELETE FROM fanout_outbox WHERE id = ANY(ARRAY(
     ORDER BY id LIMIT %(most)s FOR UPDATE SKIP LOCKED))
 RETURNING id
 
+-- name: delete_audit_records
+DELETE FROM fanout_audit
+WHERE at < now() - %(age)s::interval AND (%(tenants)s::bigint[] IS NULL OR organization_id IN (
+    SELECT organization_id FROM fanout_tenant WHERE id = ANY(%(tenants)s::bigint[])))
+
 -- name: take_turn
 INSERT INTO fanout_retention_turn AS turn VALUES (true, now() + make_interval(secs => %(seconds)s))
 ON CONFLICT (id) DO UPDATE SET ends_at = excluded.ends_at WHERE turn.ends_at <= now()
