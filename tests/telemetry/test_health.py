@@ -142,6 +142,9 @@ def test_the_window_bounds_the_figures_and_the_series_places_them(client, tenant
     assert [value(client, name) for name in ("spend_usd", "collected_fanouts")] == [0, 0]
     points = series(Window([tenant.id], 50 * 3600), steps=5)
     about = {"rel": 0.01}
+    for window, runs in (50, [8, 2]), (20, [2, 0]):
+        measured = client.metrics(window_seconds=window * 3600 - 60)
+        assert [measured.figure(f"{each}_runs").value for each in ("completed", "failed")] == runs
     assert [each.completed for each in points] == pytest.approx([0, 2, 4, 2, 0], **about)
     assert [each.failed for each in points] == pytest.approx([0, 0.5, 1, 0.5, 0], **about)
     assert [each.queue_seconds for each in points] == pytest.approx(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from django.conf import settings
 
@@ -22,8 +23,14 @@ def metrics(caller: Caller, request: MetricsRequest) -> Metrics:
 
 
 def measure(window: Window) -> Metrics:
-    parts = (_coordinators, _recovery, _shapes, _load, _lag)
-    figures = [each for part in parts for each in part(window)]
+    depths = window.rows("shapes")
+    figures = [
+        *_coordinators(window),
+        *_recovery(window),
+        *_shapes(window, depths),
+        *_load(window, depths),
+        *_lag(window),
+    ]
     return Metrics(
         window_seconds=round(window.seconds),
         healthy=all(each.healthy is not False for each in figures),
@@ -64,8 +71,8 @@ def _recovery(window: Window) -> Iterator[Figure]:
     yield figure("operator_actions", events.actions)
 
 
-def _shapes(window: Window) -> Iterator[Figure]:
-    depths, refusals = window.rows("shapes"), window.rows("refusals")
+def _shapes(window: Window, depths: list[Any]) -> Iterator[Figure]:
+    refusals = window.rows("refusals")
     for row in depths:
         yield figure("fanouts", row.fanouts, depth=str(row.depth))
     for roots in (row for row in depths if row.depth == 1):
@@ -76,11 +83,10 @@ def _shapes(window: Window) -> Iterator[Figure]:
         yield figure("refusals_by_code", row.refusals, code=row.code)
 
 
-def _load(window: Window) -> Iterator[Figure]:
+def _load(window: Window, depths: list[Any]) -> Iterator[Figure]:
     queue = window.row("queue")
-    work = window.rows("work_by_step", step=window.seconds, last=0)
     spend = window.rows("spend_by_step", step=window.seconds, last=0)
-    completed, failed = sum(row.completed for row in work), sum(row.failed for row in work)
+    completed, failed = sum(row.completed for row in depths), sum(row.failed for row in depths)
     yield figure("queue_depth", queue.pending)
     yield figure("queue_age_seconds", queue.age)
     yield figure("running_runs", queue.running)

@@ -71,9 +71,15 @@ WHERE kind IN ('agent.lease.expired', 'agent.subagent.cancelled', 'agent.subagen
 -- include: recent
 
 -- name: shapes
--- A row for each depth, whose descendants matter at depth 1.
+-- A row for each depth, whose descendants matter at depth 1. The runs of a fan-out that began before
+-- the window count by its share of time inside, as in `work_by_step`, which is twice as slow.
 SELECT depth, count(*) AS fanouts, max(descendants) AS most,
-    percentile_disc(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY descendants) AS percentiles
+    percentile_disc(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY descendants) AS percentiles,
+    sum(completed * share) AS completed, sum(failed * share) AS failed
 FROM (
     -- include: active_fanouts
-) f GROUP BY 1 ORDER BY 1
+) f, LATERAL (
+    SELECT CASE WHEN started_at < %(since)s
+        THEN date_part('epoch', coalesce(ended_at, now()) - %(since)s)
+            / date_part('epoch', coalesce(ended_at, now()) - started_at) ELSE 1 END AS share
+) inside GROUP BY 1 ORDER BY 1
