@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 from django import db
-from psycopg.rows import namedtuple_row
 from psycopg_pool import PoolTimeout
 
 from fanout_platform.errors import Unavailable
+from fanout_platform.planner import PooledConnection
 
 LOCK = """
 SELECT set_config('idle_in_transaction_session_timeout', '5s', true) AS if_silent,
@@ -55,8 +55,7 @@ class Statements:
 def notices_in(rows: list[Any]) -> list[str]:
     """The arguments of NOTIFY, if a statement gave a `notices` column of CHANNEL:PAYLOAD.
 
-    A commit that notifies holds a lock that all others that notify need, until it has reached
-    the disk. Sent afterwards, on their own, notices wait for no disk and delay no commit.
+    These are the ones that it could not send with its own commit.
     """
     notices = getattr(rows[0], "notices", None) if rows else None
     return [",".join(notices)] if notices else []
@@ -64,10 +63,10 @@ def notices_in(rows: list[Any]) -> list[str]:
 
 def query(statement: str, parameters: Any) -> list[Any]:
     """The rows of one statement, as named tuples."""
-    with db.connections["default"].cursor() as cursor:
-        cursor.cursor.row_factory = namedtuple_row
-        cursor.execute(statement, parameters)
-        return list(cursor.fetchall()) if cursor.cursor.rownumber is not None else []
+    wrapper: Any = db.connections["default"]
+    wrapper.ensure_connection()
+    with wrapper.wrap_database_errors:
+        return cast(PooledConnection, wrapper.connection).rows(statement, parameters)
 
 
 class Lock(IntEnum):

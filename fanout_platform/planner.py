@@ -1,12 +1,16 @@
-"""What a connection keeps between transactions: settings and prepared statements.
+"""What a connection keeps between transactions: settings, prepared statements and cursors.
 
-Behind a pooler those would stick to server connections that others share, and so would a LISTEN.
-A pooler gives itself away by reporting a made-up process id, and then nothing is kept.
+Behind a pooler, settings and prepared statements would stick to server connections that others
+share, and so would a LISTEN. A pooler gives itself away by reporting a made-up process id, and
+then the server is asked to keep nothing.
 """
 
+import sys
+from functools import cached_property
 from typing import Any, Self
 
 import psycopg
+from psycopg.rows import namedtuple_row
 
 from fanout_platform.environment import choice
 
@@ -28,6 +32,7 @@ IN_WORKERS = EVERYWHERE | {
     # A claim keeps its locks until its reply is sent, which takes a host that still reads.
     "tcp_user_timeout": "5s",
 }
+KEPT_BYTES = 64_000
 PREPARING = choice("FANOUT_PREPARED_STATEMENTS", "auto", "on", "off")
 
 
@@ -41,6 +46,22 @@ class PooledConnection(psycopg.Connection[Any]):
         connection.is_direct = applied.rowcount > 0
         connection.prepare_threshold = 1 if _prepares(connection.is_direct) else None
         return connection
+
+    def rows(self, statement: str, parameters: Any) -> list[Any]:
+        """A cursor that has run this statement before knows its types, which halves the work."""
+        cursor = self._cursors.pop(statement, None)
+        cursor = cursor or self.cursor(binary=True, row_factory=namedtuple_row)
+        cursor.execute(statement, parameters)
+        rows = cursor.fetchall() if cursor.rownumber is not None else []
+        sent = parameters.values() if isinstance(parameters, dict) else parameters or ()
+        # It holds on to what it last sent and got.
+        if len(rows) == 1 and sum(map(sys.getsizeof, (*sent, *rows[0]))) < KEPT_BYTES:
+            self._cursors[statement] = cursor
+        return rows
+
+    @cached_property
+    def _cursors(self) -> dict[str, psycopg.Cursor[Any]]:
+        return {}
 
 
 class WorkerConnection(psycopg.AsyncConnection[Any]):

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fanout_apps.fanouts.catalog import INTERNAL, is_allowed, offered_to
-from fanout_apps.fanouts.statements import SQL
+from fanout_apps.fanouts.catalog import offered_to
+from fanout_apps.fanouts.terms import Terms, read_terms
 from fanout_platform import payloads
 from fanout_platform.contracts.fanouts import Task
-from fanout_platform.errors import NotFound
 from fanout_platform.limits import check_width, unknown_capability
 from fanout_platform.schemas import check_input
 
@@ -27,14 +26,16 @@ class Batch:
 
 
 def admit(tenant_id: int, tasks: list[Task], *, internal: bool = False) -> Batch:
-    rows = SQL.run("admission", tenant=tenant_id, names=list({t.capability_name for t in tasks}))
-    if not rows:
-        raise NotFound("unknown_tenant", "This tenant has been deleted.")
-    limits = rows[0]
+    return admit_on(read_terms(tenant_id, names_in(tasks), internal=internal), tenant_id, tasks)
+
+
+def names_in(tasks: list[Task]) -> frozenset[str]:
+    return frozenset([task.capability_name for task in tasks])
+
+
+def admit_on(terms: Terms, tenant_id: int, tasks: list[Task]) -> Batch:
+    limits, catalog = terms.limits, terms.catalog
     check_width(limits, len(tasks))
-    catalog = {row.name: row for row in rows if row.name and is_allowed(row.name, limits.allowed)}
-    if internal:
-        catalog |= {row.name: row for row in rows if row.name and row.name.startswith(INTERNAL)}
     capability_ids, inputs, size = [], [], 0
     for index, task in enumerate(tasks):
         if not (entry := catalog.get(task.capability_name)):

@@ -4,10 +4,11 @@ from contextlib import nullcontext
 from typing import Any
 
 from fanout_apps.fanouts import aggregates, idempotency, ids
-from fanout_apps.fanouts.admission import Batch, admit
+from fanout_apps.fanouts.admission import Batch, admit, admit_on, names_in
 from fanout_apps.fanouts.events import recording_refusals
 from fanout_apps.fanouts.later import Watch
 from fanout_apps.fanouts.statements import SQL
+from fanout_apps.fanouts.terms import remembered_terms
 from fanout_apps.tenants.callers import Caller
 from fanout_platform import tracing
 from fanout_platform.contracts.fanouts import (
@@ -42,6 +43,8 @@ def dispatch(caller: Caller, request: DispatchRequest) -> Aggregate | Watch[Aggr
 
 
 def _accept(caller: Caller, request: DispatchRequest) -> tuple[str, bool]:
+    if created := _create_as_before(caller, request):
+        return created, True
     with recording_refusals():
         try:
             batch = admit(caller.tenant_id, request.tasks)
@@ -53,14 +56,26 @@ def _accept(caller: Caller, request: DispatchRequest) -> tuple[str, bool]:
     return create_once(caller, batch, request)
 
 
+def _create_as_before(caller: Caller, request: DispatchRequest) -> str | None:
+    """One round trip, on remembered terms that the insert confirms. Refusals need fresh ones."""
+    names = names_in(request.tasks)
+    if not (terms := remembered_terms(caller.tenant_id, names)):
+        return None
+    try:
+        batch = admit_on(terms, caller.tenant_id, request.tasks)
+        check_descendants(batch.limits, 0, len(batch))
+    except FanoutError:
+        return None
+    return insert(caller, batch, request, names=list(names), version=terms.limits.version)
+
+
 def create_once(
     caller: Caller, batch: Batch, options: DispatchOptions, **placement: Any
 ) -> tuple[str, bool]:
     """The id of the fan-out for this idempotency key, and whether this call made it."""
-    digest = idempotency.digest(batch, options) if options.idempotency_key else None
-    while not (created := insert(caller, batch, options, body_digest=digest, **placement)):
+    while not (created := insert(caller, batch, options, **placement)):
         if earlier := idempotency.holder_of(options.idempotency_key):
-            if earlier.body_digest != digest:
+            if earlier.body_digest != idempotency.digest(batch, options):
                 raise Conflict(
                     "idempotency_conflict",
                     f"The idempotencyKey {options.idempotency_key!r} was used for "
@@ -92,12 +107,13 @@ def _insert(
 ) -> list[Any]:
     distinct = sorted(set(batch.capability_ids))
     return SQL.run(
-        "dispatch",
+        "dispatch" if batch else "dispatch_nothing",
         tenant=caller.tenant_id,
         actor=caller.actor,
         name=options.name,
         parent_message_id=options.parent_message_id,
         idempotency_key=options.idempotency_key,
+        body_digest=idempotency.digest(batch, options) if options.idempotency_key else None,
         max_parallel=min(options.max_parallel or len(batch), len(batch)),
         timeout=options.timeout_seconds,
         max_cost=options.max_cost_usd,
@@ -107,5 +123,5 @@ def _insert(
         # A column that says nothing is not sent.
         capabilities=batch.capability_ids if len(distinct) > 1 else None,
         labels=batch.labels if batch.labels.count(None) < len(batch) else None,
-        **AS_ROOT | {"body_digest": None} | placement,
+        **AS_ROOT | {"names": None, "version": None} | placement,
     )

@@ -8,12 +8,12 @@ from django.core.exceptions import ObjectDoesNotExist
 from django.db import IntegrityError
 from django.utils.module_loading import import_string
 
-from fanout_apps.tenants.callers import Caller
+from fanout_apps.tenants.callers import Caller, tenant_deleted
 from fanout_apps.tenants.models import Tenant
 from fanout_apps.tenants.scope import tenant_scope
 from fanout_platform.contracts.base import Operation, Request
 from fanout_platform.database import borrowed_connection
-from fanout_platform.errors import Forbidden, NotFound
+from fanout_platform.errors import Forbidden
 
 T = TypeVar("T")
 
@@ -40,4 +40,4 @@ def as_tenant(caller: Caller, function: Callable[..., T], *arguments: Any) -> T:
         except (IntegrityError, ObjectDoesNotExist):
             if Tenant.objects.filter(id=caller.tenant_id).exists():
                 raise
-            raise NotFound("unknown_tenant", "This tenant has been deleted.") from None
+            raise tenant_deleted() from None

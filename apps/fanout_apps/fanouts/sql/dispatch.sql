@@ -1,43 +1,37 @@
 -- name: admission
 -- A tenant's limits, on one row for each of the named capabilities that exists.
 SELECT o.name AS organization, o.width, o.depth, o.descendants, o.capabilities AS allowed,
-       c.id, c.name, c.input_schema, c.requires_approval
+       c.id, c.name, c.input_schema, c.requires_approval,
+       (
+           -- include: terms_version
+       ) AS version
 FROM fanout_tenant t
 JOIN fanout_organization o ON o.id = t.organization_id
 LEFT JOIN fanout_capability c ON c.name = ANY(%(names)s::text[])
 WHERE t.id = %(tenant)s
 
+-- name: terms_version
+-- It changes with any row that `admission` reads.
+SELECT concat_ws(' ', o.xmin, ARRAY(
+    SELECT xmin FROM fanout_capability WHERE name = ANY(%(names)s::text[]) ORDER BY name))
+FROM fanout_tenant t JOIN fanout_organization o ON o.id = t.organization_id
+WHERE t.id = %(tenant)s
+
 -- name: dispatch
--- Gives no row when the idempotency key is taken. Inputs are compact JSON, one to a line.
+-- Inputs are compact JSON, one to a line.
 WITH created AS (
-    INSERT INTO fanout_fanout (
-        id, uuid, tenant_id, name, parent_message_id, dispatched_by, traceparent,
-        idempotency_key, body_digest, root_id, parent_run_id, dispatch_key, ancestor_runs, depth,
-        descendants, capability_ids, max_parallel, timeout_seconds, deadline, max_cost_usd, paused,
-        total, ended_at)
-    SELECT id, gen_random_uuid(), %(tenant)s, %(name)s, %(parent_message_id)s, %(actor)s,
-        %(traceparent)s, %(idempotency_key)s, %(body_digest)s, coalesce(%(root)s::bigint, id),
-        %(parent_run)s::bigint, %(dispatch_key)s, %(ancestor_runs)s::bigint[], %(depth)s,
-        %(total)s, %(distinct_capabilities)s::int[], %(max_parallel)s, %(timeout)s::float8,
-        least(now() + make_interval(secs => %(timeout)s::float8), %(deadline)s::timestamptz),
-        %(max_cost)s::float8, %(paused)s, %(total)s, CASE WHEN %(total)s = 0 THEN now() END
-    FROM nextval('fanout_fanout_id_seq') id
-    ON CONFLICT (tenant_id, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
-    RETURNING *
+    -- include: insert_fanout
+    RETURNING id, uuid, tenant_id, capability_ids
 ), runs AS (
     INSERT INTO fanout_run (id, secret, tenant_id, fanout_id, capability_id, position, label, input)
     SELECT f.id << 20 | (n - 1), uuid_hash_extended(gen_random_uuid(), 0), f.tenant_id, f.id,
         coalesce(task.capability, f.capability_ids[1]), n - 1, task.label, task.input
     FROM created f, ROWS FROM (
-        string_to_table(nullif(%(inputs)s, ''), E'\n'),
+        string_to_table(%(inputs)s, E'\n'),
         unnest(%(capabilities)b::int[]),
         unnest(%(labels)b::text[])
     ) WITH ORDINALITY task(input, capability, label, n)
-), finished AS (
-    SELECT * FROM created WHERE total = 0
-),
--- include: record_endings
-, lanes AS (
+), lanes AS (
     SELECT tenant_id, id AS fanout_id, unnest(capability_ids) AS capability_id, 0 AS position
     FROM created
 )
@@ -46,10 +40,51 @@ SELECT id, uuid, (
 ) AS notices
 FROM created
 
+-- name: dispatch_nothing
+WITH finished AS (
+    -- include: insert_fanout
+    RETURNING *
+),
+-- include: record_endings
+SELECT id, uuid FROM finished
+
+-- name: insert_fanout
+-- No row means that the idempotency key is taken, or that the terms are no longer at `version`.
+INSERT INTO fanout_fanout (
+    id, uuid, tenant_id, name, parent_message_id, dispatched_by, traceparent,
+    idempotency_key, body_digest, root_id, parent_run_id, dispatch_key, ancestor_runs, depth,
+    descendants, capability_ids, max_parallel, timeout_seconds, deadline, max_cost_usd, paused,
+    total, ended_at)
+SELECT id, gen_random_uuid(), %(tenant)s, %(name)s, %(parent_message_id)s, %(actor)s,
+    %(traceparent)s, %(idempotency_key)s, %(body_digest)s, coalesce(%(root)s::bigint, id),
+    %(parent_run)s::bigint, %(dispatch_key)s, %(ancestor_runs)s::bigint[], %(depth)s,
+    %(total)s, %(distinct_capabilities)s::int[], %(max_parallel)s, %(timeout)s::float8,
+    least(now() + make_interval(secs => %(timeout)s::float8), %(deadline)s::timestamptz),
+    %(max_cost)s::float8, %(paused)s, %(total)s, CASE WHEN %(total)s = 0 THEN now() END
+FROM nextval('fanout_fanout_id_seq') id
+WHERE %(version)s::text IS NULL OR %(version)s = (
+    -- include: terms_version
+)
+ON CONFLICT (tenant_id, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
+
 -- name: announce_lanes
 -- Tells workers of the runs in `lanes`. It is only a hint: they also poll.
-SELECT array_agg(concat_ws(' ', 'fanout_work:' || tenant_id, fanout_id, capability_id, floor)) AS notices
-FROM (SELECT tenant_id, fanout_id, capability_id, min(position) AS floor FROM lanes GROUP BY 1, 2, 3) l
+-- include: send_notices
+FROM (
+    -- include: lane_notices
+) lanes
+
+-- name: lane_notices
+SELECT concat_ws(' ', 'fanout_work:' || tenant_id, fanout_id, capability_id, min(position)) AS notice
+FROM lanes GROUP BY tenant_id, fanout_id, capability_id
+
+-- name: send_notices
+-- Sends each `notice`, as CHANNEL:PAYLOAD, with this commit. Commits that notify reach the disk one
+-- at a time, so while another is under way it gives the notices back, to be sent afterwards.
+SELECT array_agg(notice) FILTER (WHERE CASE
+    WHEN pg_try_advisory_xact_lock(x'7000000000000000'::bigint)
+    THEN pg_notify(split_part(notice, ':', 1), split_part(notice, ':', 2)) IS NULL
+    ELSE true END) AS notices
 
 -- name: announce_tree
 WITH lanes AS (

@@ -54,8 +54,12 @@ locked AS (
     WHERE window_was < total AND ended_at IS NULL
 )
 SELECT (SELECT count(*) FROM finished) AS fanouts,
-ARRAY(SELECT 'fanout_ended:' || uuid FROM finished) || (
-    -- include: announce_lanes
+(
+    -- include: send_notices
+    FROM (
+        SELECT 'fanout_ended:' || uuid AS notice FROM finished UNION ALL
+        -- include: lane_notices
+    ) due
 ) AS notices,
 (SELECT coalesce(sum(newly_ended), 0)::int FROM counted) AS ended,
 (SELECT count(*) FROM requeued) AS requeued

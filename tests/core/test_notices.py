@@ -1,0 +1,38 @@
+"""Notices go with their commit, unless another commit that notifies is under way."""
+
+import psycopg
+import pytest
+
+from fanout_apps.fanouts.statements import SQL, WORK_CHANNEL
+from fanout_platform.database import connection_parameters, query
+
+QUEUED = "WITH due AS (SELECT 'other:1' AS notice) "
+
+
+@pytest.fixture
+def listener(database):
+    with psycopg.connect(**connection_parameters()) as connection:
+        connection.execute(f"LISTEN {WORK_CHANNEL}")
+        yield connection
+
+
+def unsent():
+    return query(f"{QUEUED} {SQL['send_notices']} FROM due", None)[0].notices
+
+
+def heard(listener):
+    return len(list(listener.notifies(timeout=30, stop_after=1)))
+
+
+def test_alone_it_leaves_nothing_to_send(listener, start):
+    assert unsent() is None
+    start(3)
+    assert heard(listener) == 1
+
+
+def test_beside_another_they_follow_the_commit(listener, start):
+    with psycopg.connect(**connection_parameters()) as other, other.transaction():
+        other.execute(f"{QUEUED} {SQL['send_notices']} FROM due")
+        assert unsent() == ["other:1"]
+        start(3)
+        assert heard(listener) == 1
