@@ -5,14 +5,17 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import Span, Tracer
+    from opentelemetry.context import Context
+    from opentelemetry.trace import Span, SpanKind, Tracer
 
 logger = logging.getLogger("fanout_apps.tracing")
 
 ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+TASKS = "fanout.tasks"
 
 tracer: "Tracer | None" = None
 
@@ -50,14 +53,33 @@ def current_traceparent() -> str | None:
     return headers.get("traceparent")
 
 
-def begin(name: str, kind: str, traceparent: str | None, attributes: dict[str, Any]) -> "Span":
+def begin(name: str, kind: str, traceparent: str | None, attributes: Any = None) -> "Span":
     """Start a span under `traceparent`. It needs `tracer`."""
+    assert tracer
+    return tracer.start_span(name, *_placement(kind, traceparent), attributes)
+
+
+def make_current(span: "Span") -> None:
+    """For the rest of the calling context."""
+    otel = sys.modules["opentelemetry"]  # an import statement would cost a tenth of a span
+    otel.context.attach(otel.trace.set_span_in_context(span))
+
+
+def end(span: "Span", problem: str | None) -> None:
+    if problem:
+        from opentelemetry.trace import StatusCode
+
+        span.set_status(StatusCode.ERROR, problem)
+    span.end()
+
+
+@lru_cache(maxsize=256)  # all runs of a fan-out have the same
+def _placement(kind: str, traceparent: str | None) -> tuple["Context", "SpanKind"]:
     from opentelemetry.trace import SpanKind
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    assert tracer
     parent = TraceContextTextMapPropagator().extract({"traceparent": traceparent or ""})
-    return tracer.start_span(name, parent, SpanKind[kind], attributes)
+    return parent, SpanKind[kind]
 
 
 @contextmanager
@@ -69,7 +91,7 @@ def dispatching(traceparent: str | None, tasks: int) -> Iterator[str | None]:
         return
     from opentelemetry.trace import use_span
 
-    span = begin("dispatch", "PRODUCER", traceparent, {"fanout.tasks": tasks})
+    span = begin("dispatch", "PRODUCER", traceparent, {TASKS: tasks})
     with use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
         yield current_traceparent()
 
@@ -93,10 +115,14 @@ def _provider(exporter: str) -> Any:
     from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    from opentelemetry.sdk.trace.sampling import ParentBased
+
+    from fanout_platform.sampling import WithinRate
 
     for entry in entry_points(group="opentelemetry_traces_exporter", name=exporter):
         resource = Resource.create({SERVICE_NAME: "fanout"}).merge(OTELResourceDetector().detect())
-        provider = TracerProvider(resource=resource)
+        sampler = None if os.environ.get("OTEL_TRACES_SAMPLER") else ParentBased(WithinRate())
+        provider = TracerProvider(sampler, resource)
         provider.add_span_processor(BatchSpanProcessor(entry.load()()))
         return provider
     logger.warning("No traces are sent: install OpenTelemetry's exporter %r.", exporter)

@@ -2,7 +2,7 @@
 
 via=local|http|mcp picks the interface, sync=1 a plain `def`, and aggregate=1 waits for the whole
 aggregate. tenants=N spreads the work, and stored=N first fills the database with finished runs.
-indexer=1 runs the indexer too, and traces=SHARE exports that share of traces to a local sink.
+indexer=1 runs the indexer too, and traces=default|all exports traces to a local sink.
 """
 
 import asyncio
@@ -74,14 +74,12 @@ class Sink(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-def export_traces(share):
+def export_traces(which):
     sink = ThreadingHTTPServer(("127.0.0.1", 0), Sink)
     threading.Thread(target=sink.serve_forever, daemon=True).start()
-    os.environ.update(
-        OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{sink.server_port}",
-        OTEL_TRACES_SAMPLER="parentbased_traceidratio",
-        OTEL_TRACES_SAMPLER_ARG=str(share),
-    )
+    os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{sink.server_port}"
+    if which == "all":
+        os.environ["OTEL_TRACES_SAMPLER"] = "always_on"
 
 
 class Coordinator:
@@ -116,8 +114,8 @@ class Client(Peer):
         self.server = self.coordinator = self.indexer = None
         if opt("indexer", 0):
             self.indexer = subprocess.Popen([FANOUT, "indexer"], stdout=2)
-        if share := opt("traces", 0):
-            export_traces(share)
+        if which := opt("traces", None):
+            export_traces(which)
         self.clients = itertools.cycle(
             self._local() if opt("via", "local") == "local" else self._remote()
         )

@@ -1,16 +1,23 @@
 import subprocess
 import sys
+import time
+from collections import Counter
 
 import httpx2
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.sampling import ParentBased
 
 from fanout_apps.fanouts.models import Fanout
+from fanout_apps.tenants.accounts import Limits, set_limits
 from fanout_platform import Client
+from fanout_platform.sampling import BURST_SECONDS, LONGEST_DEBT_SECONDS, SPANS_A_SECOND, WithinRate
+from fanout_platform.tracing import TASKS
 from tests.support.fixtures import CAPABILITIES
 from tests.support.waiting import eventually
 
 TRACE, CALLER = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
+FLOOD = 5000
 
 
 def exported(receiver):
@@ -87,3 +94,33 @@ def test_nothing_of_opentelemetry_is_loaded_when_it_is_off():
         "print(tracing.current_traceparent(), 'opentelemetry' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], env={}) == b"None False\n"
+
+
+def test_a_flood_keeps_a_share_of_new_traces_and_all_of_a_callers(
+    processes, receiver, tenant, client
+):
+    set_limits(tenant.organization.name, Limits(width=FLOOD))
+    otel = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url, "OTEL_BSP_MAX_QUEUE_SIZE": 2 * FLOOD}
+    worker = processes.worker(CAPABILITIES, **otel)
+    began = time.monotonic()
+    client.map("test.echo", range(FLOOD), wait_seconds=120)
+    allowed = SPANS_A_SECOND * (time.monotonic() - began + BURST_SECONDS) + 1
+    with TracerProvider().get_tracer("caller").start_as_current_span("plan"):
+        client.map("test.echo", range(1500), wait_seconds=120)
+    worker.terminate()
+    worker.wait(60)
+
+    continued = Counter(bool(span.parent_span_id) for span in exported(receiver))
+    assert continued[True] == 1500
+    assert SPANS_A_SECOND <= continued[False] <= allowed
+
+
+def test_a_new_trace_is_kept_whole_and_pays_for_its_runs(monkeypatch):
+    tracer = TracerProvider(ParentBased(WithinRate())).get_tracer("fanout")
+
+    def is_kept(at, tasks):
+        monkeypatch.setattr(time, "monotonic", lambda: at)
+        return tracer.start_span("dispatch", attributes={TASKS: tasks}).is_recording()
+
+    assert [is_kept(100, 20), is_kept(100, 100_000), is_kept(105, 1)] == [True, True, False]
+    assert is_kept(100 + LONGEST_DEBT_SECONDS, 1)
