@@ -21,6 +21,7 @@ TUNING = {
     "shared_buffers": "512MB",
     "work_mem": "16MB",
     "maintenance_work_mem": "256MB",
+    "min_wal_size": "1GB",  # a commit that has to make a new segment stalls all others
     "max_wal_size": "4GB",
     "checkpoint_timeout": "15min",
     "random_page_cost": "1.1",
