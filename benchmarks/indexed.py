@@ -19,6 +19,7 @@ def complete(tenant, summaries, width=10_000):
     from django.db.models.functions import Now
 
     from fanout_apps.fanouts.catalog import publish
+    from fanout_apps.fanouts.completions import Completion, parameters_of
     from fanout_apps.fanouts.models import Run
     from fanout_apps.fanouts.statements import SQL
     from fanout_apps.tenants.accounts import Limits, create_tenant, set_limits
@@ -31,17 +32,10 @@ def complete(tenant, summaries, width=10_000):
     pending = Run.all_tenants.filter(status="pending")
     keys = list(pending.order_by("id").values_list("id", flat=True))
     pending.update(status="running", attempts=1, lease_expires_at=Now())
-    for start in range(0, len(keys), SETTLED_AT_ONCE):
-        some = slice(start, start + SETTLED_AT_ONCE)
-        outputs = [payloads.dumps(summary) for summary in summaries[some]]
-        attempts = [1] * len(keys[some])
-        SQL.run(
-            "complete",
-            keys=keys[some],
-            attempts=attempts,
-            summaries=summaries[some],
-            outputs=outputs,
-        )
+    pairs = zip(keys, summaries, strict=True)
+    done = [Completion(key, 1, payloads.dumps(summary), summary) for key, summary in pairs]
+    for start in range(0, len(done), SETTLED_AT_ONCE):
+        SQL.run("complete", **parameters_of(done[start : start + SETTLED_AT_ONCE]))
     return keys
 
 

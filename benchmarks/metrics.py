@@ -22,6 +22,7 @@ def store_history(client, url):
     from history import copy_history
 
     from fanout_apps.fanouts.catalog import publish
+    from fanout_apps.fanouts.completions import Completion, parameters_of
     from fanout_apps.fanouts.statements import SQL
     from fanout_platform import capability
     from fanout_platform.capabilities import declared
@@ -32,8 +33,7 @@ def store_history(client, url):
     started = client.map("bench.echo", range(WIDTH))
     running = "UPDATE fanout_run SET status = 'running', attempts = 1, lease_expires_at = now()"
     keys = [row.id for row in query(f"{running} RETURNING id", None)]
-    ones = ["1"] * WIDTH
-    SQL.run("complete", keys=keys, attempts=[1] * WIDTH, summaries=ones, outputs=ones)
+    SQL.run("complete", **parameters_of([Completion(key, 1, "1", "1") for key in keys]))
     client.aggregate(started.fanout_id)
     client.metrics()
     copy_history(url, STORED)

@@ -60,7 +60,8 @@ def serialize(value: Any, what: str, max_bytes: int) -> str:
         raise too_deep(what) from None
     except (TypeError, ValueError) as error:
         raise FanoutError("not_json", f"{what} is not JSON: {error}.") from None
-    check_size(byte_size(text), what, max_bytes)
+    if len(text) * 4 > max_bytes:  # a character is at most four bytes
+        check_size(byte_size(text), what, max_bytes)
     # Each test is cheaper than the next, and most values fail the first.
     nests = "[" in text or text.find("{", 1) > 0
     if nests and text.count("[") + text.count("{") > MAX_NESTING and _nests_too_deeply(value):

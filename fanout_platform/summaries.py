@@ -17,9 +17,8 @@ def summarize(output: Any, serialized: str) -> str:
 
 def clip(text: str, chars: int = SUMMARY_CHARS) -> str:
     """At most `chars` characters that PostgreSQL and UTF-8 accept, with any cut marked."""
-    if len(text) > chars:
-        text = text[: chars - 1] + "…"
-    return text.encode(errors="replace").decode().replace("\0", "?")
+    kept, mark = (text[: chars - 1], "…") if len(text) > chars else (text, "")
+    return kept.encode(errors="replace").decode().replace("\0", "?") + mark
 
 
 def clip_bytes(text: str, size: int) -> str:

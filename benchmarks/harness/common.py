@@ -38,6 +38,8 @@ def _mark_start(job: Json) -> None:
 
 
 def _result(job: Json) -> Json:
+    if steps := job.get("steps"):
+        sum(n * n for n in range(steps))
     text = os.urandom(job.get("bytes", 2000) // 2).hex()
     return {"fanout": job["fanout"], "i": job["i"], "text": text}
 

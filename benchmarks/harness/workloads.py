@@ -15,8 +15,7 @@ from processes import family, kill
 
 def jobs(count, sleep=0, **extra):
     fanout = uuid.uuid4().hex
-    if size := opt("bytes", None):
-        extra["bytes"] = size
+    extra |= {name: opt(name, None) for name in ("bytes", "steps") if opt(name, None)}
     return [{"fanout": fanout, "i": i, "sleep": sleep, **extra} for i in range(count)]
 
 

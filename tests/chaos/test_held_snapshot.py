@@ -8,6 +8,7 @@ import pytest
 from psycopg.rows import namedtuple_row
 
 from fanout_apps.engine.lanes import Lane, Lanes, Taken
+from fanout_apps.fanouts.completions import Completion, parameters_of
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.accounts import Limits, set_limits
 from fanout_platform import planner
@@ -53,8 +54,8 @@ class CountingWorker:
             self.run("expired", lease=0)
             for name in ("trees_to_stop", "recount", "wake"):
                 self.run(name)
-        texts = {"outputs": ["1"] * SLOTS, "summaries": ["1"] * SLOTS}
-        if self.run("complete", keys=row.keys, attempts=row.attempts, **texts)[0].fanouts:
+        done = [Completion(*key, "1", "1") for key in zip(row.keys, row.attempts, strict=True)]
+        if self.run("complete", **parameters_of(done))[0].fanouts:
             self.lanes = Lanes()
         return self.buffers
 

@@ -1,6 +1,7 @@
 """Capabilities that do their work in the ways that the engine must get right."""
 
 import asyncio
+import os
 import time
 from dataclasses import dataclass
 
@@ -145,3 +146,16 @@ class Order(BaseModel):
 @capability("typed")
 def typed(order: Order) -> Order:
     return order.model_copy(update={"count": order.count + 1})
+
+
+@capability("computing_sync")
+def computing_sync(seconds: float):
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        pass
+    return os.getpid()
+
+
+@capability("computing")
+async def computing(seconds: float):
+    return computing_sync(seconds)

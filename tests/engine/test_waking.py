@@ -4,6 +4,7 @@ import uuid
 import psycopg
 
 from fanout_apps.fanouts.attempts import AttemptKey, dispatch_nested
+from fanout_apps.fanouts.completions import Completion, parameters_of
 from fanout_apps.fanouts.invoking import as_tenant
 from fanout_apps.fanouts.lookups import find_fanout
 from fanout_apps.fanouts.statements import SQL
@@ -30,7 +31,7 @@ def test_a_parent_that_parks_while_its_last_child_settles_is_woken(client, catal
     )
 
     def settle():
-        SQL.run("complete", keys=[child], attempts=[1], summaries=["1"], outputs=["1"])
+        SQL.run("complete", **parameters_of([Completion(child, 1, "1", "1")]))
 
     settling = threading.Thread(target=as_tenant, args=(caller, settle))
     with psycopg.connect(**connection_parameters()) as parking, parking.transaction():

@@ -80,7 +80,7 @@ def populate(hand, endpoint, census):  # noqa: F811
         Change.all_tenants.bulk_create([Change(claim=uuid.uuid4(), **own)])
         asked = Approval(uuid=uuid.uuid4(), before_start=False, status="withdrawn", **own)
         Approval.all_tenants.bulk_create([asked])
-        hand.complete([*children, parent])
+        hand.complete([*children, parent], [1, 2, list(range(200_000))])  # worth a stored merge
         client.aggregate(root.fanout_id, include_merged=True)
         indexing.index([each.run for each in children])
         rows = census(tenant)

@@ -2,7 +2,7 @@
 
 import uuid
 
-from fanout_apps.fanouts import attempts, ids
+from fanout_apps.fanouts import attempts, completions, ids
 from fanout_apps.fanouts.attempts import AttemptKey
 from fanout_apps.fanouts.invoking import as_tenant
 from fanout_apps.fanouts.models import Run
@@ -53,15 +53,13 @@ class HandWorker:
 
     def complete(self, claimed, outputs=None):
         """How many of these attempts were still allowed to end their runs."""
+        if not claimed:
+            return 0
         outputs = ["done"] * len(claimed) if outputs is None else outputs
         texts = [payloads.dumps(output) for output in outputs]
-        [outcome] = SQL.run(
-            "complete",
-            keys=[each.run for each in claimed],
-            attempts=[each.attempt for each in claimed],
-            summaries=list(map(summarize, outputs, texts)),
-            outputs=texts,
-        )
+        columns = zip(claimed, texts, map(summarize, outputs, texts), strict=True)
+        done = [completions.Completion(*key, text, summary) for key, text, summary in columns]
+        [outcome] = SQL.run("complete", **completions.parameters_of(done))
         return outcome.ended
 
     def set_back(self, claimed, kind, cause="it broke", delay=None):

@@ -4,8 +4,6 @@ import json
 import re
 from dataclasses import dataclass
 
-from django.db.models.functions import Substr
-
 from fanout_apps.fanouts.models import Run
 
 NAMES = ("input", "output", "error")
@@ -22,7 +20,8 @@ class Part:
 
 def read_part(run: Run, name: str, offset: int = 0) -> Part:
     stored = Run.all_tenants.filter(id=run.id)
-    text = stored.values_list(Substr(name, offset + 1, PART_CHARS + 1), flat=True).first()
+    whole = stored.values_list(name, flat=True).first()
+    text = whole and whole[offset : offset + PART_CHARS + 1]
     if text and len(text) > PART_CHARS:
         return Part(name, text[:PART_CHARS], offset + PART_CHARS)
     if text and not offset and name != "error":

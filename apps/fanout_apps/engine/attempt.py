@@ -1,11 +1,13 @@
 """One try at one run, and the outcomes that it can have."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.completions import Completion
 from fanout_apps.fanouts.setbacks import Setback
 from fanout_platform.capabilities import Capability
 
@@ -41,11 +43,13 @@ class Attempt:
         }
 
 
-class Completion(NamedTuple):
-    run: int
-    attempt: int
-    output: str
-    summary: str
+def attempts_in(row: Any, capability: Capability) -> list[Attempt]:
+    """Those that a claim took from one lane."""
+    deadline = time.monotonic() + capability.timeout
+    runs = zip(row.keys, row.attempts, row.secrets, row.inputs, row.delegated_to, strict=True)
+    attempts = [Attempt(*run, capability, row, deadline) for run in runs]
+    row.inputs.clear()  # every attempt keeps the row, and needs only its own input
+    return attempts
 
 
 class Pointing(Completion):

@@ -10,7 +10,8 @@ from uuid import UUID
 
 from django.conf import settings
 
-from fanout_apps.engine.attempt import Attempt
+from fanout_apps.engine.attempt import attempts_in
+from fanout_apps.engine.hints import Hints
 from fanout_apps.engine.lanes import Lane, Lanes, Offer, Taken
 from fanout_apps.engine.limited import Limited, claim_within_limits
 from fanout_apps.engine.link import Link, Outage
@@ -21,10 +22,6 @@ from fanout_platform.capabilities import Capability
 from fanout_platform.errors import Unavailable
 
 POLL_SECONDS = 0.5
-LARGEST_CLAIM = 250
-# After a claim has emptied the queue, new fan-outs gather for this long. A stream of small ones is
-# then claimed in batches, and one that finds the worker idle still starts at once.
-GATHER_SECONDS = 0.005
 
 
 class Claimer:
@@ -36,8 +33,8 @@ class Claimer:
         self.slots = Slots(executing, self.lanes.running, self._on_room)
         self.wake = asyncio.Event()
         self.accepting = True
-        self._hints: list[tuple[Lane, int]] = []  # a claim in flight must not erase a newer hint
-        self._poll_at = self._gather_until = 0.0
+        self._hints, self._poll_at = Hints(), 0.0
+        self._had_room = True  # a worker whose claims are full gains nothing by gathering
         self._thread = ThreadPoolExecutor(1, "limits")
 
     async def run(self) -> None:
@@ -57,7 +54,7 @@ class Claimer:
         async for hint in Link().listen(WORK_CHANNEL):
             tenant, fanout, capability, floor = map(int, hint.split())
             if capability in self.capabilities:
-                self._hints.append((Lane(tenant, fanout, capability), floor))
+                self._hints.add(Lane(tenant, fanout, capability), floor)
                 self.wake.set()
 
     def _on_room(self) -> None:
@@ -70,7 +67,8 @@ class Claimer:
         self.limited = Limited(set(limited.tenants), set(limited.capabilities))
         mine = list(self.capabilities)
         lanes = await self.link.run("open_lanes", capabilities=mine, isolated=self.isolated)
-        self._hints += [(Lane(*row[:3]), row.position) for row in lanes]
+        for row in lanes:
+            self._hints.add(Lane(*row[:3]), row.position)
         self._poll_at = time.monotonic() + POLL_SECONDS
 
     async def _reconcile(self) -> None:
@@ -87,14 +85,16 @@ class Claimer:
 
     async def _claim(self) -> bool:
         """Whether there was anything to try."""
-        # A floor above 0 is work that is under way, such as a window that moved.
-        if time.monotonic() >= self._gather_until or any(floor for _, floor in self._hints):
-            for hint in self._hints:
-                self.lanes.add(*hint)
-            self._hints.clear()
-        slots = min(self.slots.free, LARGEST_CLAIM)
+        for hint in self._hints.take():
+            self.lanes.add(*hint)
+        slots = self.slots.free
         if not (offers := self.lanes.offer(slots, self.limited.may_have_room)):
             return False
+        wanted = self.slots.appetite.for_all(
+            {self.capabilities[offer.lane.capability] for offer in offers}
+        )
+        if wanted < slots:
+            slots, offers = wanted, self.lanes.offer(wanted, self.limited.may_have_room)
         if unlimited := list(
             takewhile(lambda each: not self.limited.applies_to(each.lane), offers)
         ):
@@ -138,16 +138,10 @@ class Claimer:
         for row in rows:
             lane = Lane(row.tenant_id, row.fanout_id, row.capability_id)
             taken[lane] = Taken(len(row.keys), row.last_position)
-            capability = self.capabilities[lane.capability]
-            deadline = time.monotonic() + capability.timeout
-            runs = zip(
-                row.keys, row.attempts, row.secrets, row.inputs, row.delegated_to, strict=True
-            )
-            for run in runs:
-                self.slots.start(Attempt(*run, capability, row, deadline))
-            row.inputs.clear()  # every attempt keeps the row, and needs only its own input
+            self.slots.start(attempts_in(row, self.capabilities[lane.capability]))
         self.lanes.record(offers, slots, taken)
-        if not self.lanes:
-            self._gather_until = time.monotonic() + GATHER_SECONDS
+        if taken:
+            self._had_room = sum(each.runs for each in taken.values()) < slots
+        if self._had_room and not self.lanes and (seconds := self._hints.gather()):
             # The loop's timers are rounded to the millisecond, and must not fire early.
-            asyncio.get_running_loop().call_later(GATHER_SECONDS + 0.001, self.wake.set)
+            asyncio.get_running_loop().call_later(seconds + 0.001, self.wake.set)

@@ -2,9 +2,10 @@
 
 from uuid import UUID
 
-from fanout_apps.engine.attempt import Attempt, Completion, Outcome, Parking, Pointing
+from fanout_apps.engine.attempt import Attempt, Outcome, Parking, Pointing
 from fanout_apps.engine.backend import FencedBackend
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.completions import Completion
 from fanout_apps.fanouts.models import Fanout, Run
 from fanout_apps.fanouts.setbacks import Kind, Setback
 from fanout_platform import payloads

@@ -7,9 +7,10 @@ from typing import Any
 from django import db
 
 from fanout_apps.engine import delegation, observing
-from fanout_apps.engine.attempt import Attempt, Completion, Outcome, Parking, Pointing
+from fanout_apps.engine.attempt import Attempt, Outcome, Parking, Pointing
 from fanout_apps.engine.backend import context_of
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.completions import Completion
 from fanout_apps.fanouts.setbacks import Kind, Setback
 from fanout_platform import payloads
 from fanout_platform.errors import FanoutError

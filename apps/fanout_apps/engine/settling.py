@@ -6,10 +6,12 @@ from typing import Any
 
 import psycopg
 
-from fanout_apps.engine.attempt import Completion, Outcome, Parking
+from fanout_apps.engine.attempt import Outcome, Parking
 from fanout_apps.engine.link import Link, Outage
 from fanout_apps.engine.slots import Slots
-from fanout_apps.fanouts.setbacks import Kind, Setback, parameters_of
+from fanout_apps.fanouts import completions, setbacks
+from fanout_apps.fanouts.completions import Completion
+from fanout_apps.fanouts.setbacks import Kind, Setback
 from fanout_platform.payloads import MB
 
 # libpq moves the rest of its buffer after each partial send, so larger batches get slower.
@@ -55,14 +57,7 @@ class Settler:
                 write, batch = self._set_back, [refusal]
 
     async def _complete(self, batch: list[Completion]) -> None:
-        keys, attempts, outputs, summaries = map(list, zip(*batch, strict=True))
-        await self.link.run(
-            "complete",
-            keys=_array(keys),
-            attempts=_array(attempts),
-            outputs=outputs,
-            summaries=summaries,
-        )
+        await self.link.run("complete", **completions.parameters_of(batch))
 
     async def _park(self, batch: list[Parking]) -> None:
         keys, attempts, fanouts, outputs = map(list, zip(*batch, strict=True))
@@ -72,12 +67,7 @@ class Settler:
         for each in batch:
             if each.hold:
                 await self.link.run("hold", run=each.run, attempt=each.attempt, seconds=each.delay)
-        await self.link.run("set_back", **parameters_of(batch))
-
-
-def _array(numbers: list[int]) -> str:
-    """The literal of an array, which takes a tenth of the time of psycopg's adapter."""
-    return "{" + repr(numbers)[1:-1] + "}"
+        await self.link.run("set_back", **setbacks.parameters_of(batch))
 
 
 def _batches(outcomes: list[Outcome]) -> Iterator[list[Outcome]]:

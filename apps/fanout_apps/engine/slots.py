@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from fanout_apps.engine import observing
+from fanout_apps.engine.appetite import Appetite
 from fanout_apps.engine.attempt import Attempt, Outcome
 from fanout_apps.engine.running import run_async
 from fanout_apps.engine.threads import Threads
@@ -33,7 +34,8 @@ class Slots:
         self.outcomes: list[Outcome] = []
         self.has_outcomes = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._threads = Threads(self.size, self._finished)
+        self.appetite = Appetite()
+        self._threads = Threads(self.size, self._finished, self.appetite)
 
     @property
     def free(self) -> int:
@@ -44,7 +46,13 @@ class Slots:
         """Some code goes on although it was told to stop."""
         return any(time.monotonic() - since > GRACE_SECONDS for since in self.stopping.values())
 
-    def start(self, attempt: Attempt) -> None:
+    def start(self, attempts: list[Attempt]) -> None:
+        """They are all of one capability."""
+        with self.appetite.starting(attempts[0].capability, len(attempts)):
+            for attempt in attempts:
+                self._start(attempt)
+
+    def _start(self, attempt: Attempt) -> None:
         self.active[attempt.run, attempt.number] = attempt
         self.by_tenant[attempt.lane.tenant_id] += 1
         attempt.slot = self._vacant.pop()

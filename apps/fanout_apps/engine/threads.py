@@ -6,11 +6,13 @@ As soon as the queue stalls, every run in it gets a thread of its own.
 
 import asyncio
 import contextvars
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from fanout_apps.engine.appetite import Appetite
 from fanout_apps.engine.attempt import Attempt, Outcome
 from fanout_apps.engine.running import run_blocking
 
@@ -19,8 +21,10 @@ STARTS_BETWEEN_CHECKS = 10  # fewer is a stall
 
 
 class Threads:
-    def __init__(self, size: int, on_finished: Callable[[Attempt, Outcome], None]) -> None:
-        self._on_finished = on_finished
+    def __init__(
+        self, size: int, on_finished: Callable[[Attempt, Outcome], None], appetite: Appetite
+    ) -> None:
+        self._on_finished, self._appetite = on_finished, appetite
         self._loop = asyncio.get_running_loop()
         self._pool = ThreadPoolExecutor(size, "capability")
         self._queued: deque[Attempt] = deque()
@@ -49,8 +53,12 @@ class Threads:
             self._pool.submit(self._work)
 
     def _work(self) -> None:
+        used = time.thread_time()
         while attempt := self._next():
-            self._finished.append((attempt, contextvars.Context().run(run_blocking, attempt)))
+            outcome = contextvars.Context().run(run_blocking, attempt)
+            before, used = used, time.thread_time()
+            self._appetite.note_cost(attempt.capability, used - before)
+            self._finished.append((attempt, outcome))
             if not self._collecting:  # one wake-up of the loop serves all that finish before it
                 self._collecting = True
                 self._loop.call_soon_threadsafe(self._collect)

@@ -13,7 +13,7 @@ from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.statuses import counts
 from fanout_apps.tenants.callers import Caller
-from fanout_platform.contracts.fanouts import FIRST_RECHECK_MS, Aggregate, AggregateRequest, Child
+from fanout_platform.contracts.fanouts import FIRST_RECHECK_MS, Aggregate, AggregateRequest
 from fanout_platform.excerpts import INCLUDED_OUTPUT_BYTES, included
 from fanout_platform.fitting import fit
 
@@ -44,7 +44,7 @@ def read_aggregate(request: AggregateRequest) -> Aggregate:
         request.cursor,
         request.limit,
         status=request.status,
-        output_chars=INCLUDED_OUTPUT_BYTES if request.include_outputs else 0,
+        excerpt_bytes=INCLUDED_OUTPUT_BYTES if request.include_outputs else 0,
     )
     merged = merge_of(fanout)
     if not request.include_merged:
@@ -62,23 +62,23 @@ def read_aggregate(request: AggregateRequest) -> Aggregate:
     return whole
 
 
-def _child(row: Any, include_output: bool) -> Child:
-    extras: dict[str, Any] = {}
+def _child(row: Any, include_output: bool) -> dict[str, Any]:
+    """The fields of a `Child`. pydantic builds a page of them faster than one at a time."""
+    child = {
+        "runId": ids.run_id(row.id, row.secret),
+        "capabilityName": row.capability,
+        "status": row.status,
+        "summary": row.summary,
+        "outputBytes": row.output_bytes or 0,
+        "errorReason": row.summary if row.status in ("failed", "cancelled") else None,
+    }
     if row.label is not None:
-        extras["label"] = row.label
+        child["label"] = row.label
     if row.delegated_to:
-        extras["delegated_fanout_id"] = ids.fanout_id(row.delegated_to)
+        child["delegatedFanoutId"] = ids.fanout_id(row.delegated_to)
     if include_output:
-        extras |= included(row.output, row.output_bytes or 0)
-    return Child(
-        run_id=ids.run_id(row.id, row.secret),
-        capability_name=row.capability,
-        status=row.status,
-        summary=row.summary,
-        output_bytes=row.output_bytes or 0,
-        error_reason=row.summary if row.status in ("failed", "cancelled") else None,
-        **extras,
-    )
+        child |= included(row.output and row.output.decode(errors="ignore"), row.output_bytes or 0)
+    return child
 
 
 def _recheck_after_ms(fanout: Fanout) -> int:

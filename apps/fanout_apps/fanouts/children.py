@@ -15,7 +15,7 @@ def read_children(
     *,
     status: str | None = None,
     skip: int = 0,
-    output_chars: int = 0,
+    excerpt_bytes: int = 0,
 ) -> tuple[list[Any], str | None]:
     """Up to `limit` rows, and the cursor of the next page if there is one."""
     first, last = ids.run_keys(fanout_key)
@@ -26,7 +26,7 @@ def read_children(
         last=last,
         skip=skip,
         status=status,
-        output_chars=output_chars,
+        excerpt_bytes=excerpt_bytes,
         limit=limit + 1,
     )
     return rows[:limit], cursor_at(rows[limit]) if len(rows) > limit else None

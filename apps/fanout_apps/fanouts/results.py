@@ -8,6 +8,7 @@ from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.later import Pages
 from fanout_apps.fanouts.lookups import find_fanout
 from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.packing import unpack
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
 from fanout_platform import payloads
@@ -23,7 +24,7 @@ def result(caller: Caller, request: ResultRequest) -> Result:
     if not rows or rows[0].secret != secret:
         raise not_found("run", request.run_id)
     [row] = rows
-    shown = excerpt(row.output, request)
+    shown = excerpt(row.output and unpack(row.output), request)
     if request.include_input:
         shown["input"] = payloads.loads(row.input)
     return _record(row, **shown)
@@ -47,13 +48,14 @@ def _first_page(fanout: Fanout) -> Pages[Result]:
 
 def _page(tenant_id: int, first: int, last: int) -> Pages[Result]:
     rows = SQL.run("records", tenant=tenant_id, first=first, last=last)
-    records = [
-        _record(row, input=payloads.loads(row.input), output=payloads.loads(row.output or "null"))
-        for row in rows
-    ]
+    records = [_record(row, input=payloads.loads(row.input), output=_output(row)) for row in rows]
     more = rows and rows[-1].id < last
     rest = partial(_page, tenant_id, rows[-1].id + 1, last) if more else None
     return Pages(records, rest, total=last - first + 1)
+
+
+def _output(row: Any) -> Any:
+    return row.output and payloads.loads(unpack(row.output))
 
 
 def _record(row: Any, **shown: Any) -> Result:

@@ -5,6 +5,7 @@ import hashlib
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts.admission import Batch
+from fanout_apps.fanouts.completions import Completion, parameters_of
 from fanout_apps.fanouts.dispatching import create_once
 from fanout_apps.fanouts.lookups import find_fanout
 from fanout_apps.fanouts.models import Capability, Event, Run, Throttle
@@ -44,8 +45,8 @@ def record(caller: Caller, request: RecordRequest) -> Recorded:
                 )
                 for tool in request.tools
             )
-            summary = clip(request.summary)
-            SQL.run("complete", keys=[run.id], attempts=[1], summaries=[summary], outputs=[output])
+            done = Completion(run.id, 1, output, clip(request.summary))
+            SQL.run("complete", **parameters_of([done]))
     return Recorded(run_id=run.public_id, fanout_id=fanout_id)
 
 

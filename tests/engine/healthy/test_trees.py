@@ -37,7 +37,8 @@ def test_a_runaway_tree_stops_at_exactly_the_cap_with_an_error_it_can_catch(
     runs = Run.all_tenants.filter(tenant=tenant)
     assert runs.count() == runs.filter(status="completed").count() == 250
     remedy = f"fanout limits {tenant.organization.name} --descendants"
-    assert runs.filter(output__startswith='"descendants_exceeded', output__contains=remedy).exists()
+    outputs = runs.values_list("output", flat=True)
+    assert any(each.startswith('"descendants_exceeded') and remedy in each for each in outputs)
 
 
 def test_cancelling_a_growing_tree_starts_nothing_more_and_orphans_nothing(client, journal, tenant):

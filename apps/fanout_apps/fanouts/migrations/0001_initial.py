@@ -4,6 +4,8 @@ import django.db.models.expressions
 import django.db.models.functions.datetime
 from django.db import migrations, models
 
+import fanout_apps.fanouts.models.fields
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -288,7 +290,7 @@ class Migration(migrations.Migration):
                 ("summary", models.TextField(null=True)),
                 ("error", models.TextField(null=True)),
                 ("input", models.TextField()),
-                ("output", models.TextField(null=True)),
+                ("output", fanout_apps.fanouts.models.fields.PackedText(null=True)),
                 (
                     "capability",
                     models.ForeignKey(

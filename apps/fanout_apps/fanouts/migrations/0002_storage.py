@@ -7,7 +7,7 @@ class Migration(migrations.Migration):
     operations = [
         migrations.RunSQL(
             [
-                # Outputs of a few KB stay in their row, and larger ones are compressed cheaply.
+                # Outputs of a few KB stay in their row.
                 "ALTER TABLE fanout_run SET (toast_tuple_target = 8160)",
                 "ALTER TABLE fanout_run ALTER output SET STORAGE MAIN",
                 """

@@ -6,7 +6,7 @@ from django.db.models import Q
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models.catalog import Capability, Worker
 from fanout_apps.fanouts.models.fanout import Fanout
-from fanout_apps.fanouts.models.fields import DOLLARS, UNCHECKED
+from fanout_apps.fanouts.models.fields import DOLLARS, UNCHECKED, PackedText
 from fanout_apps.tenants.models import TenantOwned
 from fanout_platform.contracts.fanouts import RunStatus
 
@@ -54,7 +54,7 @@ class Run(TenantOwned):
     summary = models.TextField(null=True)
     error = models.TextField(null=True)
     input = models.TextField()
-    output = models.TextField(null=True)
+    output = PackedText(null=True)
 
     class Meta:
         db_table = "fanout_run"

@@ -2,8 +2,8 @@
 -- A page of a fan-out in task order. It never reads an input, and an output only if asked to.
 SELECT id, secret, (SELECT name FROM fanout_capability c WHERE c.id = capability_id) AS capability,
     status, summary, attempts, output_bytes, label, delegated_to,
-    CASE WHEN %(output_chars)s > 0 AND status = 'completed'
-        THEN substr(output, 1, %(output_chars)s) END AS output
+    CASE WHEN %(excerpt_bytes)s > 0 AND status = 'completed'
+        THEN substr(output, 1, %(excerpt_bytes)s) END AS output
 FROM fanout_run
 WHERE id BETWEEN %(first)s::bigint AND %(last)s::bigint AND id <> %(skip)s::bigint
   AND tenant_id = %(tenant)s AND (%(status)s::text IS NULL OR status = %(status)s)

@@ -2,10 +2,12 @@
 -- Like all that follows, it is fenced by the attempt's number, so it is safe to send twice.
 WITH ended AS (
     UPDATE fanout_run r
-    SET status = 'completed', output = done.output, output_bytes = octet_length(done.output),
+    SET status = 'completed', output = done.output, output_bytes = done.size,
         summary = done.summary, error = NULL, completed_at = now(), lease_expires_at = NULL
-    FROM unnest(%(keys)s::bigint[], %(attempts)s::int[], %(summaries)b::text[], %(outputs)b::text[])
-        done(id, attempt, summary, output)
+    FROM unnest(
+        %(keys)s::bigint[], %(attempts)s::int[], %(summaries)b::text[], %(outputs)b::bytea[],
+        %(sizes)s::int[]
+    ) done(id, attempt, summary, output, size)
     WHERE r.id = done.id AND (r.attempts, r.status) IS NOT DISTINCT FROM (done.attempt, 'running')
     RETURNING r.id, r.tenant_id, r.fanout_id, r.status
 ),
@@ -113,7 +115,8 @@ WITH given AS MATERIALIZED (
     SET status = CASE WHEN open THEN 'waiting' ELSE 'pending' END, lease_expires_at = NULL,
         wait_reason = CASE WHEN open THEN a.reason END,
         waits_for = CASE WHEN open THEN g.fanout END, crashes = 0,
-        delegated_to = CASE WHEN g.output IS NOT NULL THEN g.fanout END, output = g.output
+        delegated_to = CASE WHEN g.output IS NOT NULL THEN g.fanout END,
+        output = convert_to(g.output, 'UTF8')
     FROM given g JOIN awaited a ON a.uuid = g.fanout
     WHERE r.id = g.id AND r.id = ANY(%(keys)b::bigint[])
     RETURNING r.id, r.tenant_id, r.fanout_id, r.capability_id, r.position, r.status, r.attempts,

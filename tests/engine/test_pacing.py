@@ -1,0 +1,51 @@
+"""When a worker claims, and how much."""
+
+import time
+from collections import Counter
+
+import pytest
+
+from fanout_apps.engine import hints
+from fanout_apps.engine.hints import Hints
+from fanout_apps.engine.lanes import Lane
+
+
+def after_hearing_of(fanouts):
+    heard = Hints()
+    for fanout in fanouts:
+        heard.add(Lane(1, fanout, 1), 0)
+    assert len(heard.take()) == len(fanouts)
+    return heard
+
+
+def test_one_fanout_at_a_time_never_waits():
+    heard = after_hearing_of([7, 7])
+    assert heard.gather() == 0
+    heard.add(Lane(1, 8, 1), 0)
+    assert heard.take() == [(Lane(1, 8, 1), 0)]
+
+
+def test_a_stream_gathers_for_a_bounded_time_and_loses_nothing(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 100)
+    heard = after_hearing_of(range(500))
+    assert heard.gather() == hints.LONGEST_GATHERING_SECONDS
+    heard.add(Lane(1, 500, 1), 0)
+    assert heard.take() == []
+    monkeypatch.setattr(time, "monotonic", lambda: 100 + hints.LONGEST_GATHERING_SECONDS)
+    assert heard.take() == [(Lane(1, 500, 1), 0)]
+
+
+def test_work_that_is_under_way_ends_the_gathering(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 100)
+    heard = after_hearing_of(range(500))
+    heard.gather()
+    heard.add(Lane(1, 3, 1), 40)
+    assert heard.take() == [(Lane(1, 3, 1), 40)]
+
+
+@pytest.mark.parametrize("capability", ["computing", "computing_sync"])
+def test_runs_that_compute_spread_over_the_processes(host, client, outcomes, capability):
+    host(), host()
+    for _ in range(2):  # before their cost is known, and after
+        by_process = Counter(run.output for run in outcomes(client.map(capability, [0.04] * 40)))
+        assert len(by_process) == 2
