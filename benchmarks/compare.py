@@ -19,6 +19,7 @@ RUN = Path(__file__).parent / "harness" / "run.py"
 
 W1, PGQUEUER = "fanout w1", "pgqueuer w1"
 SMALL, LARGE = "w1 fanouts=2000 width=3 runs=1", "w1 fanouts=5 width=20 bytes=1000000"
+COMPUTING = "w1 fanouts=1 width=40 steps=1000000 sync=1"
 # Each target: what it is, Fanout's case, the case to beat, and by what factor.
 MAIN = [
     ("w1, Client.local", W1, PGQUEUER, 4),
@@ -38,6 +39,10 @@ MORE = [
     ("w1, beside batched results", W1, "pgqueuer w1 store=2", 2),
     ("w1, beside DBOS", W1, "dbos w1 fanouts=20", 2),
     ("w1, beside LangGraph", W1, "langgraph w1 fanouts=20", 2),
+    ("w1, beside Celery", W1, "celery w1 fanouts=20", 2),
+    ("w1, beside Temporal", W1, "temporal w1 fanouts=5", 2),
+    ("w2, beside Celery", "fanout w2", "celery w2", 2),
+    ("w2, beside Temporal", "fanout w2", "temporal w2", 2),
     ("w2, beside DBOS", "fanout w2", "dbos w2", 2),
     ("w2, beside LangGraph", "fanout w2", "langgraph w2", 2),
     ("w1, ending in aggregates", "fanout w1 aggregate=1", W1, 0.7),
@@ -53,6 +58,7 @@ MORE = [
     ("2,000 fan-outs of 3", f"fanout {SMALL}", f"dbos {SMALL}", 2),
     ("a tree of 10 x 10 x 10", "fanout tree", "dbos tree", 2),
     ("outputs of 1 MB", f"fanout {LARGE}", f"dbos {LARGE}", 2),
+    ("40 children that compute", f"fanout {COMPUTING}", f"fanout {COMPUTING} workers=1", None),
     ("10,000 sleeping at once", "fanout w3 children=10000 concurrency=5000 sleep=3", None, None),
 ]
 SLOW = ("w4", "stored=", "hold=", "indexer=", "w3")  # once is enough, or all that there is time for

@@ -16,6 +16,8 @@ PANELS = {
         "PgQueuer": "pgqueuer w1",
         "DBOS": "dbos w1 fanouts=20",
         "LangGraph": "langgraph w1 fanouts=20",
+        "Celery": "celery w1 fanouts=20",
+        "Temporal": "temporal w1 fanouts=5",
     },
     "w2: milliseconds for a fan-out of 20": {
         "Fanout, Client.local": "fanout w2",
@@ -24,6 +26,8 @@ PANELS = {
         "PgQueuer": "pgqueuer w2",
         "DBOS": "dbos w2",
         "LangGraph": "langgraph w2",
+        "Celery": "celery w2",
+        "Temporal": "temporal w2",
     },
 }
 

@@ -67,10 +67,6 @@ def poll(done: Callable[[], bool]) -> None:
 class Peer(ABC):
     """The parent's side. Constructing one installs the peer's schema."""
 
-    def notes(self) -> Json:
-        """Server settings that belong beside the numbers."""
-        return {}
-
     def close(self) -> None:  # noqa: B027
         """Stop whatever the constructor started."""
 

@@ -9,7 +9,6 @@ import asyncio
 import itertools
 import json
 import os
-import socket
 import subprocess
 import sys
 import threading
@@ -20,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from common import Json, Peer, awork, dsn, opt, work
+from processes import free_port
 
 import fanout_platform
 from fanout_platform import capability
@@ -131,8 +131,7 @@ class Client(Peer):
 
     def _remote(self):
         key = fanout("keys", "create", TENANT, "--role", "dispatcher").strip()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         self.server = subprocess.Popen([FANOUT, "serve", "--port", str(port)], stdout=2)
         url = f"http://127.0.0.1:{port}"
         if opt("via", None) == "mcp":

@@ -1,8 +1,10 @@
-"""The worker processes of one run."""
+"""The processes of one run."""
 
 import contextlib
+import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -35,3 +37,27 @@ def running_workers(module, count):
     finally:
         for worker in workers:
             kill(worker)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Server:
+    """A peer's own server, in a scratch folder. It is listening once this has been made."""
+
+    def __init__(self, command, port):
+        self.folder = tempfile.TemporaryDirectory(prefix="fanout-bench-")
+        self.process = subprocess.Popen(command, cwd=self.folder.name, stdout=subprocess.DEVNULL)
+        while self.process.poll() is None:
+            with contextlib.suppress(ConnectionRefusedError):
+                socket.create_connection(("127.0.0.1", port)).close()
+                return
+            time.sleep(0.1)
+        raise RuntimeError(f"{command[0]} did not start")
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self.folder.cleanup()

@@ -18,6 +18,8 @@ from common import opt
 from processes import running_workers
 from workloads import WORKLOADS, jobs, timed
 
+PEERS = ["fanout", "pgqueuer", "sql", "dbos", "langgraph", "celery", "temporal"]
+
 
 @contextlib.contextmanager
 def scratch_database(peer):
@@ -32,7 +34,7 @@ def scratch_database(peer):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=["fanout", "pgqueuer", "sql", "dbos", "langgraph"])
+    parser.add_argument("peer", choices=PEERS)
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("settings", nargs="*", metavar="key=value")
     args = parser.parse_args()
