@@ -8,8 +8,9 @@ from weakref import WeakValueDictionary
 
 from fanout_apps.engine.backend import FencedBackend
 from fanout_apps.fanouts import attempts, ids
-from fanout_apps.fanouts.models import Event, Fanout, Step
+from fanout_apps.fanouts.models import Event, Fanout
 from fanout_platform import Context, payloads
+from fanout_platform.database import locked
 
 T = TypeVar("T")
 
@@ -57,9 +58,8 @@ class Journal:
 
     def record(self, step: str, value: Any, kind: str, data: dict[str, Any]) -> bool:
         """Store a finished call and its event, both or neither. False if it was already stored."""
-        with attempts.fenced(self.key):
-            if is_new := attempts.load_step(self.key, step) is None:
-                Step.objects.create(run_id=self.key.run, name=step, value=payloads.dumps(value))
+        with locked():
+            if is_new := attempts.store_step(self.key, step, payloads.dumps(value)):
                 self.log(kind, data)
             return is_new
 

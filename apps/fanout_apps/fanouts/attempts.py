@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
-
-from django.db.models import F
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.admission import admit
 from fanout_apps.fanouts.dispatching import insert
 from fanout_apps.fanouts.events import recording_refusals
-from fanout_apps.fanouts.models import Fanout, Run, Spend, Step
+from fanout_apps.fanouts.models import Fanout, Step
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.stopping import end_runs, flag, in_lock_order, tree_lock
 from fanout_apps.tenants.callers import Caller
@@ -37,24 +35,27 @@ def revoked() -> Conflict:
 def fenced(key: AttemptKey) -> Iterator[None]:
     """A transaction during which the attempt is certain to be its run's current one."""
     with locked():
-        if not SQL.run("lock_attempt", run=key.run, attempt=key.attempt):
-            raise revoked()
+        _as_attempt("lock_attempt", key)
         yield
 
 
-def set_progress(key: AttemptKey, summary: str) -> None:
-    current = Run.objects.filter(id=key.run, attempts=key.attempt, status="running")
-    if not current.update(summary=summary):
+def _as_attempt(statement: str, key: AttemptKey, /, **parameters: Any) -> Any:
+    if not (rows := SQL.run(statement, **key._asdict(), **parameters)):
         raise revoked()
+    return rows[0]
+
+
+def set_progress(key: AttemptKey, summary: str) -> None:
+    _as_attempt("set_progress", key, summary=summary)
 
 
 def load_step(key: AttemptKey, name: str) -> str | None:
     return Step.objects.filter(run_id=key.run, name=name).values_list("value", flat=True).first()
 
 
-def store_step(key: AttemptKey, name: str, value: str) -> None:
-    with fenced(key):
-        Step.objects.get_or_create(run_id=key.run, name=name, defaults={"value": value})
+def store_step(key: AttemptKey, name: str, value: str) -> bool:
+    """False if the step was already stored."""
+    return bool(_as_attempt("store_step", key, name=name, value=value).is_new)
 
 
 def dispatched(key: AttemptKey, fanout_id: str) -> bool:
@@ -126,16 +127,15 @@ def record_usage(
     key: AttemptKey, report: UUID, input_tokens: int, output_tokens: int, cost_usd: float
 ) -> None:
     """Add spend to the run and all above it, and stop new starts under any budget that it fills."""
-    cost = Decimal(str(cost_usd))
-    fanout = Fanout.objects.get(id=ids.fanout_key_of(key.run))
-    with tree_lock(fanout.root_id), fenced(key):
-        usage = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cost_usd": cost}
-        if not Spend.objects.get_or_create(id=report, run_id=key.run, defaults=usage)[1]:
+    place = _as_attempt("nesting", key, key=None)
+    lineage = [*map(ids.fanout_key_of, place.ancestor_runs), place.id]
+    charge = {"cost": Decimal(str(cost_usd)), "lineage": lineage}
+    tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+    with tree_lock(place.root_id):
+        added = _as_attempt("add_spend", key, report=report, **tokens, **charge)
+        if not added.is_new:
             return
-        Run.objects.filter(id=key.run).update(cost_usd=F("cost_usd") + cost)
-        above = Fanout.objects.filter(id__in=[*fanout.ancestor_keys, fanout.id])
-        spent = above.filter(max_cost_usd__lte=F("cost_usd") + cost).order_by("id").first()
-        if spent:  # one ordered pass over every fan-out that the next two statements write
-            in_lock_order(Fanout.objects.filter(root_id=fanout.root_id))
-            flag(spent, Fanout.Stop.BUDGET_EXCEEDED)
-        in_lock_order(above).update(cost_usd=F("cost_usd") + cost)
+        if added.spent:  # one ordered pass over every fan-out that the next two statements write
+            in_lock_order(Fanout.objects.filter(root_id=place.root_id))
+            flag(Fanout.objects.get(id=added.spent), Fanout.Stop.BUDGET_EXCEEDED)
+        SQL.run("charge_fanouts", **charge)

@@ -116,9 +116,3 @@ WITH attempt AS (
 UPDATE fanout_fanout SET descendants = descendants + %(added)s
 WHERE id = ANY(ARRAY(SELECT id FROM lineage))
 RETURNING id, depth, descendants - %(added)s AS existing, deadline, paused, stop_reason
-
--- name: lock_attempt
--- Holds an attempt's run until the transaction ends. No row means that it has been fenced.
-SELECT id FROM fanout_run
-WHERE id = %(run)s AND attempts = %(attempt)s AND status = 'running'
-FOR NO KEY UPDATE

@@ -1,0 +1,45 @@
+-- name: lock_attempt
+-- Holds an attempt's run until the transaction ends. No row means that it has been fenced, here
+-- and in the statements below that name an attempt.
+SELECT id, tenant_id FROM fanout_run
+WHERE id = %(run)s AND attempts = %(attempt)s AND status = 'running'
+FOR NO KEY UPDATE
+
+-- name: set_progress
+UPDATE fanout_run SET summary = %(summary)s
+WHERE id = %(run)s AND attempts = %(attempt)s AND status = 'running'
+RETURNING id
+
+-- name: store_step
+WITH attempt AS (
+    -- include: lock_attempt
+), stored AS (
+    INSERT INTO fanout_step (tenant_id, run_id, name, value)
+    SELECT tenant_id, id, %(name)s, %(value)s FROM attempt
+    ON CONFLICT (run_id, name) DO NOTHING RETURNING id
+)
+SELECT EXISTS (SELECT FROM stored) AS is_new FROM attempt
+
+-- name: add_spend
+-- Also gives the highest fan-out whose budget this will fill. It needs the tree's lock.
+WITH attempt AS (
+    -- include: lock_attempt
+), reported AS (
+    INSERT INTO fanout_spend (id, tenant_id, run_id, input_tokens, output_tokens, cost_usd)
+    SELECT %(report)s, tenant_id, id, %(input_tokens)s::bigint, %(output_tokens)s::bigint, %(cost)s
+    FROM attempt ON CONFLICT (id) DO NOTHING RETURNING run_id
+), charged AS (
+    UPDATE fanout_run SET cost_usd = cost_usd + %(cost)s WHERE id = (SELECT run_id FROM reported)
+)
+SELECT EXISTS (SELECT FROM reported) AS is_new, (
+    SELECT min(id) FROM (
+        SELECT id FROM fanout_fanout
+        WHERE id = ANY(%(lineage)s::bigint[]) AND max_cost_usd <= cost_usd + %(cost)s OFFSET 0
+    ) filled
+) AS spent
+FROM attempt
+
+-- name: charge_fanouts
+UPDATE fanout_fanout SET cost_usd = cost_usd + %(cost)s
+WHERE id = ANY(ARRAY(
+    SELECT id FROM fanout_fanout WHERE id = ANY(%(lineage)s::bigint[]) ORDER BY id FOR NO KEY UPDATE))
