@@ -1,13 +1,16 @@
 """When a worker claims, and how much."""
 
+import asyncio
 import time
+import uuid
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
-from fanout_apps.engine import hints
+from fanout_apps.engine import claiming, hints
 from fanout_apps.engine.hints import Hints
-from fanout_apps.engine.lanes import Lane
+from fanout_apps.engine.lanes import Lane, Offer
 
 
 def after_hearing_of(fanouts):
@@ -49,3 +52,22 @@ def test_runs_that_compute_spread_over_the_processes(host, client, outcomes, cap
     for _ in range(2):  # before their cost is known, and after
         by_process = Counter(run.output for run in outcomes(client.map(capability, [0.04] * 40)))
         assert len(by_process) == 2
+
+
+@pytest.mark.parametrize("freed_meanwhile", [True, False])
+def test_a_place_that_comes_free_during_a_claim_is_not_missed(monkeypatch, freed_meanwhile):
+    lane = Lane(1, 1, 1)
+
+    async def claim_under_a_full_limit():
+        claimer = claiming.Claimer(uuid.uuid4(), {}, [0], isolated=False)
+
+        def finding_it_full(*_):
+            if freed_meanwhile:
+                claimer.limited.forget_what_was_full()
+            return SimpleNamespace(tenant_is_full=False, opens_in=0), 0, []
+
+        monkeypatch.setattr(claiming, "claim_within_limits", finding_it_full)
+        await claimer._claim_limited(Offer(lane, 0, 1))
+        return claimer.limited
+
+    assert asyncio.run(claim_under_a_full_limit()).may_have_room(lane) == freed_meanwhile

@@ -106,6 +106,7 @@ class Claimer:
 
     async def _claim_limited(self, offer: Offer) -> None:
         loop, claim = asyncio.get_running_loop(), self._parameters([offer], offer.share)
+        self.limited.may_be_stale = False
         room, slots, rows = await loop.run_in_executor(
             self._thread, claim_within_limits, offer.lane, claim
         )
@@ -113,6 +114,8 @@ class Claimer:
             self._start([offer], slots, rows)
         elif room is None:  # its tenant has been deleted
             self._start([offer], offer.share, rows)
+        elif self.limited.may_be_stale:  # a place came free while its room was being counted
+            return
         elif room.tenant_is_full:
             self.limited.full_tenants.add(offer.lane.tenant)
         else:

@@ -18,6 +18,7 @@ class Limited:
     capabilities: set[int] = field(default_factory=set)
     full_tenants: set[int] = field(default_factory=set)
     full_capabilities: set[int] = field(default_factory=set)
+    may_be_stale: bool = False
 
     def applies_to(self, lane: Lane) -> bool:
         return lane.tenant in self.tenants or lane.capability in self.capabilities
@@ -28,6 +29,7 @@ class Limited:
         )
 
     def forget_what_was_full(self) -> None:
+        self.may_be_stale = True
         self.full_tenants.clear()
         self.full_capabilities.clear()
 
