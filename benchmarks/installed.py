@@ -48,8 +48,8 @@ def command(*words, **options):
     try:
         yield process
     finally:
-        process.terminate()
-        with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
+        with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired, subprocess.TimeoutExpired):
+            process.terminate()
             process.wait(40)
         with suppress(psutil.NoSuchProcess):
             process.kill()

@@ -11,14 +11,15 @@ ORDER BY id LIMIT %(limit)s
 
 -- name: page_of_payloads
 -- The next runs from `first` whose payloads come to about 4 MB, and at least one.
+-- The subqueries hide the range from the planner, which would otherwise plan every call anew.
 SELECT * FROM (
     SELECT *, sum(octet_length(input) + coalesce(output_bytes, 0))
         OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
     FROM fanout_run
-    WHERE id BETWEEN %(first)s::bigint AND least(%(last)s::bigint, %(first)s::bigint + 999)
-      AND tenant_id = %(tenant)s
+    WHERE id BETWEEN (SELECT %(first)s::bigint) AND (SELECT %(last)s::bigint)
+    ORDER BY id LIMIT 1000
 ) page
-WHERE coalesce(bytes_before, 0) < 4000000
+WHERE tenant_id = %(tenant)s AND coalesce(bytes_before, 0) < 4000000
 
 -- name: records
 SELECT id, secret, (SELECT name FROM fanout_capability c WHERE c.id = capability_id) AS capability,
