@@ -12,7 +12,10 @@ from pathlib import Path
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-ROOT = Path(sys.argv[1]).resolve(strict=True)
+# It starts in the workload's folder, so "." would be that folder and not the one that was meant.
+if not ((GIVEN := Path(sys.argv[1]).expanduser()).is_absolute() and GIVEN.is_dir()):
+    sys.exit(f"error: REPO must be the whole path of a folder, not {sys.argv[1]!r}.")
+ROOT = GIVEN.resolve()
 SKIPPED = {"node_modules", "__pycache__"}
 MOST_LINES, LONGEST_LINE, LARGEST_FILE = 300, 300, 1_000_000
 
