@@ -22,6 +22,7 @@ def main() -> None:
 
 def _exit_code(arguments: list[str]) -> int:
     root = Commands()
+    output.style.as_json = "--json" in arguments  # for a mistake that stops their parsing
     try:
         with root.make_context("fanout", arguments) as context:
             root.invoke(context)

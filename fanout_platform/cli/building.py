@@ -17,6 +17,19 @@ Settings = Annotated[
     str | None,
     typer.Option(metavar="MODULE", help="Django settings that extend fanout_platform.settings."),
 ]
+PREFIXES = {
+    "fanout_id": ("fan_", "exe_"),
+    "execution_id": ("fan_", "exe_"),
+    "public_id": ("fan_", "exe_"),
+    "run_id": ("run_",),
+    "approval_id": ("apr_",),
+}
+KINDS = {
+    "fan_": "a fan-out. For its outputs: fanout results {0}",
+    "run_": "a run. For its output, and its fan-out's id: fanout result {0}",
+    "exe_": "an execution. See: fanout executions get {0}, or fanout approvals list --within {0}",
+    "apr_": "an approval. See: fanout approvals list",
+}
 
 
 def build(name: str, function: Callable[..., None]) -> Any:
@@ -30,6 +43,8 @@ def build(name: str, function: Callable[..., None]) -> Any:
             if error.code == "invalid_request":
                 options = [each for each in command.params if given.get(each.name) is not None]
                 error.detail = _with_flags(error.detail, options)
+            if error.code == "not_found":
+                error.detail = _about_another_kind(given) or error.detail
             raise
 
     parameters = list(inspect.signature(function).parameters.values())
@@ -49,6 +64,15 @@ def _with_flags(mistakes: str, options: list[Any]) -> str:
             field = option.name.replace("_", "_?")
             mistakes = re.sub(rf"(?i)(^|; ){field}(?=[:.\[])", rf"\1{flag}", mistakes)
     return mistakes
+
+
+def _about_another_kind(given: dict[str, Any]) -> str | None:
+    """What to run instead, when an id is of a kind that this command does not take."""
+    for name, wanted in PREFIXES.items():
+        value = str(given.get(name))
+        if (kind := KINDS.get(value[:4])) and not value.startswith(wanted):
+            return f"{value[:80]} is the id of {kind.format(value[:80])}"
+    return None
 
 
 def parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:

@@ -97,7 +97,7 @@ def wait_until(ready: Callable[[], bool], parts: list[Part]) -> None:
         time.sleep(0.05)
         for part in parts:
             if not part.alive:
-                cause = part.last_words or "see the line above"
+                cause = part.last_words or "see its error above"
                 raise Unavailable("start_failed", f"`fanout {part.name}` did not start: {cause}.")
 
 

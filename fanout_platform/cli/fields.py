@@ -18,6 +18,8 @@ from fanout_platform.contracts.graph import GRAPH, SUBJECTS
 from fanout_platform.errors import FanoutError
 
 JSON_HELP = "JSON, a file of it, or - for standard input."
+QUOTE_A_TEXT = "A text needs JSON's quotes as well as the shell's, as in '\"some text\"'."
+NAME_A_WORKLOAD = "To name a workload, add --workload before it. For a goal, add --goal."
 Body = Annotated[
     str | None, Option(metavar="JSON", help=f"The whole request; options override it. {JSON_HELP}")
 ]
@@ -41,7 +43,8 @@ def fields_from(operation: Operation[Any], given: dict[str, Any]) -> dict[str, A
     """The fields that were given, by their Python names."""
     declared = operation.request.model_fields
     body = given.get("body") or given.get("request")
-    fields = _body(operation, json_argument(body)) if body else {}
+    remedy = NAME_A_WORKLOAD if "workload" in declared else ""
+    fields = _body(operation, json_argument(body, remedy)) if body else {}
     if subject := given.get("subject"):
         fields[to_snake(SUBJECTS[given["template"]])] = subject
     for name, field in declared.items():
@@ -50,7 +53,7 @@ def fields_from(operation: Operation[Any], given: dict[str, Any]) -> dict[str, A
         if _plain_type(field.annotation) is not None:
             fields[name] = ",".join(value).split(",") if name == "run_ids" else value
             continue
-        value = json_argument(value)
+        value = json_argument(value, QUOTE_A_TEXT if field.annotation is Any else "")
         if name in operation.positional and isinstance(value, dict):
             # People bring a whole request, or a lone item, as often as the list itself.
             whole = (field.alias or name) in value

@@ -64,6 +64,8 @@ class Commands(TyperGroup):
             print(f"fanout {version('fanout-platform')}")
             ctx.exit()
         shared, rest = _leading_options(args)
+        if rest[:1] == ["help"]:
+            rest = [*rest[1:], "--help"]
         return super().parse_args(ctx, [rest[0], *shared, *rest[1:]] if rest else ["--help"])
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:

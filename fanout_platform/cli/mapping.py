@@ -1,6 +1,7 @@
 """`fanout map`: its options, and the order of its steps."""
 
 import secrets
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -55,6 +56,8 @@ def map_file(
     from fanout_platform.cli.job import Job, find_capability
     from fanout_platform.contracts.fanouts import DispatchOptions
 
+    if file != "-" and Path(capability).is_file() and not Path(file).exists():
+        raise invalid(f"The capability comes first: fanout map {shlex.join([file, capability])}")
     document = Document.read(file)
     if out:
         check_target(out, file)

@@ -10,6 +10,7 @@ from typer import Option
 from fanout_platform.cli import apps
 from fanout_platform.cli.output import show
 from fanout_platform.cli.text import count
+from fanout_platform.cli.workloads import offer_workloads
 
 Host = Annotated[str, Option(help="The address to listen on.")]
 Port = Annotated[int, Option(min=1, max=65535, help="The port to listen on.")]
@@ -18,7 +19,8 @@ Capabilities = Annotated[
     Option(metavar="FILE_OR_MODULE", help="Where capabilities are declared; repeatable."),
 ]
 Workloads = Annotated[
-    list[Path] | None, Option(metavar="DIR", help="A workload's folder; repeatable.")
+    list[Path] | None,
+    Option(metavar="DIR", help="A workload's folder, or a folder of them; repeatable."),
 ]
 Processes = Annotated[
     int | None, Option(min=1, max=1024, help="Worker processes. By default, one per core.")
@@ -53,15 +55,6 @@ def sweep() -> None:
     """Free expired leases, wake waiting runs and enforce deadlines, once."""
     swept = apps.admin().with_database(apps.load("fanouts.sweeping").sweep)()
     show(dataclasses.asdict(swept))
-
-
-def offer_workloads(folders: list[Path]) -> None:
-    """Check the folders, and name them to this process and to those that it starts."""
-    if folders:
-        from fanout_platform.workloads import load_all
-
-        checked = dict.fromkeys(str(each.folder) for folder in folders for each in load_all(folder))
-        os.environ["FANOUT_WORKLOADS"] = os.pathsep.join(checked)
 
 
 def cores() -> int:

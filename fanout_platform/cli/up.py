@@ -13,8 +13,8 @@ from fanout_platform.cli.parts import (
     Processes,
     Workloads,
     cores,
-    offer_workloads,
 )
+from fanout_platform.cli.workloads import offer_workloads
 
 
 def up(

@@ -1,20 +1,56 @@
-"""`fanout workloads check`."""
+"""`fanout workloads check`, and the workloads that `up` and `worker` are given."""
 
+import os
+from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from fanout_platform.cli.output import show
-from fanout_platform.cli.text import describe
+from fanout_platform.cli.output import remark, show
+from fanout_platform.cli.text import Lines, describe
+
+if TYPE_CHECKING:
+    from fanout_platform.workloads import Workload
 
 
 def check(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
-    """Validate a workload folder, with no network or database."""
-    from fanout_platform.workloads import load
+    """Validate a workload's folder, or a folder of them, with no network or database."""
+    from fanout_platform.workloads import load_all
 
-    workload = load(folder)
-    report = workload.report()
-    facts = describe({name: value for name, value in report.items() if name != "notes"})
-    notes = (f"note: {note}" for note in workload.notes)
-    show(report, [f"{workload.name} is valid.", *facts, *notes])
+    workloads = load_all(folder)
+    if os.path.lexists(folder / "workload.yaml"):
+        report = workloads[0].report()
+    else:
+        report = {"workloads": [{"name": each.name} | each.report() for each in workloads]}
+    show(report, [line for each in workloads for line in ("", *_findings(each))][1:])
+
+
+def _findings(workload: "Workload") -> Lines:
+    yield f"{workload.name} is valid."
+    yield from describe({key: fact for key, fact in workload.report().items() if key != "notes"})
+    yield from (f"note: {note}" for note in workload.notes)
+
+
+def offer_workloads(folders: list[Path]) -> None:
+    """Check the folders, and name them to this process and to those that it starts."""
+    if not folders:
+        return
+    from fanout_platform.workloads import load_all
+
+    checked = {str(each.folder): each for folder in folders for each in load_all(folder)}
+    os.environ["FANOUT_WORKLOADS"] = os.pathsep.join(checked)
+    # Not a refusal, since a capability's module may yet set them, as from a .env file.
+    for workload in checked.values():
+        if unset := " and ".join(dict.fromkeys(_unset_variables(workload))):
+            remark(f"warning: {workload.name} will fail until you set {unset} and start again.")
+
+
+def _unset_variables(workload: "Workload") -> Iterator[str]:
+    model_set_for = import_module("fanout_apps.agents.options").model_set_for
+    thinkers = (each for each in workload.roster if not each.is_change_executor)
+    if not all(each.model or model_set_for(each.tier) for each in thinkers):
+        yield "FANOUT_MODEL"
+    for server in workload.servers:
+        yield from (name for name in server.variables if name not in os.environ)

@@ -12,10 +12,17 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 
 def find_server(url: str | None, api_key: str | None) -> tuple[str, str]:
     """Each is the argument, else the environment's, else what `fanout up` saved."""
-    url = _checked(url or os.environ.get("FANOUT_URL") or _saved("url") or DEFAULT_URL)
+    named = url or os.environ.get("FANOUT_URL") or _saved("url")
+    url = _checked(named or DEFAULT_URL)
     key = (api_key or os.environ.get("FANOUT_API_KEY") or "").strip()
     if not key and url == _saved("url").rstrip("/"):  # no other server may see the saved key
         key = _saved("api-key")
+    if not key and not named:
+        raise Unauthorized(
+            "unauthorized",
+            f"`fanout up` has not run in {home()}. Start it, or set FANOUT_HOME to where it runs. "
+            "For another server, set FANOUT_URL and FANOUT_API_KEY.",
+        )
     if not key:
         raise Unauthorized(
             "unauthorized",

@@ -108,9 +108,11 @@ class HttpTransport:
         except httpx2.InvalidURL as error:
             raise FanoutError("invalid_request", f"This cannot be sent: {error}.") from None
         except httpx2.RequestError as error:
+            absent = isinstance(error, httpx2.ConnectError)
+            fault = "Cannot connect to" if absent else "No whole answer came from"
             raise Unavailable(
                 "server_unreachable",
-                f"No whole answer came from {self.url}: {str(error) or type(error).__name__}. "
+                f"{fault} {self.url}: {str(error) or type(error).__name__}. "
                 "Check FANOUT_URL, or start a server with: fanout up",
             ) from None
 

@@ -13,6 +13,7 @@ from fanout_platform.workloads.source import Source
 from fanout_platform.workloads.values import Frozen, Name, spelled
 
 VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
+REFERENCE = re.compile(rf"\$\{{({VARIABLE})\}}")
 Variable = Annotated[str, spelled(VARIABLE, "must be the name of an environment variable")]
 Command = Annotated[str, Field(min_length=1)]
 
@@ -34,6 +35,10 @@ class HttpServer(Frozen):
     bearer_env: str | None = None
     unsupported_auth: tuple[str, ...] = ()
 
+    @property
+    def variables(self) -> list[str]:
+        return [self.bearer_env] if self.bearer_env else []
+
 
 class StdioServer(Frozen):
     name: str
@@ -41,6 +46,10 @@ class StdioServer(Frozen):
     command: str
     args: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def variables(self) -> list[str]:
+        return REFERENCE.findall(" ".join([self.command, *self.args, *dict(self.env).values()]))
 
     def expanded(self, environ: Mapping[str, str]) -> Self:
         """A copy to launch, never to store, with each `${NAME}` replaced from `environ`."""
@@ -52,7 +61,7 @@ class StdioServer(Frozen):
             return environ[reference[1]]
 
         def expand(text: str) -> str:
-            return re.sub(rf"\$\{{({VARIABLE})\}}", look_up, text)
+            return REFERENCE.sub(look_up, text)
 
         return self.model_copy(
             update={

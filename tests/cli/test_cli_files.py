@@ -103,6 +103,8 @@ def test_cells_take_the_types_of_the_schema(read):
         ("name,Name\na,b\n", {}, "two columns are called 'name'"),
         ("a,1\nb,2\n", {}, "line 1: 'a,1' is no header"),
         ("one\ntwo\n", {"schema": {"type": "string"}}, "--format lines"),
+        (CLEAN, {"schema": {"type": "string"}}, "has no column 'input'. Say which column"),
+        ("Stock\n" + CLEAN, {"column": "nam"}, "2: 'name,quantity,price' has no column 'nam'"),
         ("Stock\n" + CLEAN, {"schema": {}}, "If it is a title"),
         (CLEAN.encode("cp1252"), {}, "line 2, is not UTF-8"),
         (json.dumps({"items": ITEMS}), {"name": "in.json"}, "not a list of records"),

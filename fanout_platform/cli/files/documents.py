@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +13,7 @@ from fanout_platform import payloads
 from fanout_platform.errors import FanoutError
 
 LINES_SUFFIXES = (".jsonl", ".ndjson")
+PATH_LIKE = re.compile(r"^@|^\S*/\S*$|\.\w+$")
 
 
 class Record(NamedTuple):
@@ -74,10 +77,15 @@ class Document:
         return bool(rest) and _is_json(first)
 
 
-def json_argument(given: str) -> Any:
-    """The value of an argument that is JSON itself, a file's path, `@` and a path, or `-`."""
+def json_argument(given: str, remedy: str = "") -> Any:
+    """The value of an argument that is JSON itself, a file's path, `@` and a path, or `-`.
+
+    `remedy` is for bare words, which are none of these.
+    """
     if given.lstrip().startswith(("{", "[", '"')) or _is_json(given):
         return payloads.parse(given, "The argument")
+    if remedy and given != "-" and not (PATH_LIKE.search(given) or os.path.lexists(given)):
+        raise invalid(f"{given[:200]!r} is neither JSON nor a file. {remedy}")
     return Document.read(given.removeprefix("@")).value()
 
 

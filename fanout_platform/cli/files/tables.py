@@ -108,17 +108,20 @@ class Table:
             return rows[0]
         header = max(rows, key=self._matches)
         if not self._matches(header):
-            wanted = ", ".join(self.fields)
-            remedy = (
-                ", or add --column NAME, or --format lines for plain lines" if self.lone else ""
-            )
-            found = quoted(self.delimiter.join(header.cells))
-            raise self._refusal(
-                header.line, f"{found} is no header. Name the columns: {wanted}{remedy}"
-            )
+            header = max(rows, key=lambda row: len(row.filled))  # rather than a title
+            raise self._refusal(header.line, self._unmatched(header))
         if header is not rows[0]:
             remark(f"{self.name}: the header is line {header.line}; what is above it is skipped.")
         return header
+
+    def _unmatched(self, header: Row) -> str:
+        found = quoted(self.delimiter.join(header.cells))
+        if not self.lone:
+            return f"{found} is no header. Name the columns: {', '.join(self.fields)}"
+        return (
+            f"{found} has no column {quoted(self.lone)}. Say which column is the input with "
+            "--column NAME, or take whole lines with --format lines"
+        )
 
     def _columns(self, header: Row) -> dict[int, Column]:
         columns: dict[int, Column] = {}

@@ -32,6 +32,10 @@ def show_reply(client: Client, operation: Operation[Any], request: Request, repl
     kind = type(reply).__name__
     if kind == "Tree" and vars(reply)["next_cursor"] and not style.as_json:
         reply = client.run(every_page(operation, request))  # half a tree would mislead
+    if kind == "Status" and not style.as_json:
+        asked = vars(request)["fanout_id"]
+        if asked.startswith("exe_"):  # the counts are those of its driver, and say nothing of it
+            kind, reply = "Execution", client.executions.get(asked)
     wire = reply.wire()
     page = {name: value for name, value in wire.items() if name != "nextCursor"}
     show(wire, VIEWS.get(kind, describe)(page))

@@ -29,14 +29,15 @@ def approval(reply: Wire) -> Lines:
     yield "proposal:"
     yield from pretty(reply["proposal"])
     if reply["status"] == "pending":
-        yield f"To decide: fanout approve {reply['approvalId']}{_as_approver()}, or fanout reject"
+        for verb in ("approve", "reject"):
+            yield f"To {verb}: fanout {verb} {reply['approvalId']}{_as_approver()}"
 
 
 def _as_approver() -> str:
     """The key that `fanout up` saves cannot decide, but its owner can, through the database."""
     if style.tenant or not os.environ.get("FANOUT_API_KEY"):
         return f" --tenant {style.tenant or FIRST_TENANT}"
-    return " (with an approver's key)"
+    return "  # with an approver's key"
 
 
 def approvals(reply: Wire) -> Lines:

@@ -13,7 +13,8 @@ def catalog(reply: Wire) -> Lines:
         | {"description": each["description"].partition("\n")[0]}
         for each in reply["capabilities"]
     ]
-    return describe(rows or "There are no capabilities. Start a worker with --capabilities FILE.")
+    remedy = 'Put @capability("NAME") on a function, and run: fanout up --capabilities FILE'
+    return describe(rows or f"There are no capabilities. {remedy}")
 
 
 def _input_of(schema: Wire) -> str:
