@@ -150,9 +150,8 @@ def test_a_model_that_needs_the_responses_api_is_told_its_name(model, start_work
     model.script = lambda asked: Refusal(400, message=asked.prompt)
     start_worker()
 
-    needy, other = agents(
-        {"prompt": "No tools here. " * 30 + "Use /v1/responses."}, {"prompt": "No"}
-    )
+    refusals = ["No tools here. " * 30 + "Use /v1/responses.", "Use `OpenAIResponsesModel`.", "No"]
+    *needy, other = agents(*({"prompt": each} for each in refusals))
 
-    assert "openai-responses:scripted" in needy.error_reason[:200]
+    assert all("openai-responses:scripted" in each.error_reason[:200] for each in needy)
     assert "openai-responses" not in other.error_reason

@@ -99,3 +99,9 @@ def test_the_status_of_an_execution_shows_its_stages(over_http, worker):
     assert first == f"{key} completed"
     assert started["stages"][0]["fanoutId"] in second
     assert "fanoutId" in over_http.json("status", key)
+    assert over_http("tree", key).stdout.splitlines()[0].endswith(" completed, an execution")
+
+
+def test_a_worker_says_when_its_files_declare_nothing(processes, tmp_path):
+    (tmp_path / "forgot.py").write_text("def count(text): ...")
+    assert "forgot.py has @capability" in processes.worker(tmp_path / "forgot.py").log.read_text()

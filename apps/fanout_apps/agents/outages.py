@@ -17,7 +17,7 @@ from fanout_platform.summaries import clip
 UNSTATED_HOLD_SECONDS = 5
 OUTAGE_HOLD_SECONDS = 1
 LONGEST_WAIT_SECONDS = 3600
-NAMES_RESPONSES_API = re.compile(r"/responses\b|responses api", re.IGNORECASE)
+NAMES_RESPONSES_API = re.compile(r"/responses\b|responses ?(api|model)", re.IGNORECASE)
 PASSING = (
     TimeoutError,
     exceptions.ModelConnectionError,

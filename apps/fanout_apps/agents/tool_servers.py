@@ -89,9 +89,10 @@ class Session:
         except Exception as error:
             if isinstance(error, MCPError) and error.code not in UNANSWERED and self.client.done():
                 raise ToolError(error.message) from None
-            raise Unavailable(
-                "tool_server_failed", f"The MCP server {self.server.name!r}: {_cause(error)}"
-            ) from error
+            detail = f"The MCP server {self.server.name!r}: {_cause(error)}"
+            if not isinstance(self.server, HttpServer):
+                detail += ". What it printed is in the worker's log."
+            raise Unavailable("tool_server_failed", detail) from error
         finally:
             asked.cancel()
 

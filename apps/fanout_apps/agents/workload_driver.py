@@ -1,5 +1,6 @@
 """A workload's execution: its shape's stages, the one gate, and then the approved changes."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -110,7 +111,10 @@ def _check_capabilities(run: Driver, workload: Workload) -> None:
 
 
 def _silences(silent: dict[str, str]) -> str:
-    return "Silent: " + "; ".join(f"{name} ({reason})" for name, reason in silent.items())
+    names = defaultdict(list)
+    for name, reason in silent.items():
+        names[reason].append(name)
+    return "Silent: " + "; ".join(f"{', '.join(names[reason])} ({reason})" for reason in names)
 
 
 def _headline(report: Report, changes: list[dict[str, Any]]) -> str:

@@ -80,7 +80,10 @@ def _exit() -> NoReturn:
 
 
 def _register(worker: UUID, sources: list[str], slots: int) -> dict[int, Capability]:
-    declared = load_capabilities([*settings.FANOUT_BUILTIN_CAPABILITIES, *sources])
+    built_in = load_capabilities(settings.FANOUT_BUILTIN_CAPABILITIES)
+    declared = load_capabilities(sources)
+    if sources and len(declared) == len(built_in):
+        logger.warning('No function in %s has @capability("NAME") above it', ", ".join(sources))
     with borrowed_connection():
         capabilities = publish(declared.values())
         name = f"{socket.gethostname()}:{os.getpid()}"

@@ -44,7 +44,8 @@ def tree(reply: Wire) -> Lines:
     def draw(node: Wire, branch: str, indent: str) -> Lines:
         name = f" {node['name']}" if node["name"] else ""
         origin = f" (from {node['parentRunId']})" if node["parentRunId"] else ""
-        yield f"{branch}{node['fanoutId']}{name} {outcome(node)}{origin}"
+        shown = outcome(node) if node["depth"] else f"{node['status']}, an execution"
+        yield f"{branch}{node['fanoutId']}{name} {shown}{origin}"
         nested = below[node["fanoutId"]]
         for child in nested:
             fork, stem = ("└── ", "    ") if child is nested[-1] else ("├── ", "│   ")
