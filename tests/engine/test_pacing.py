@@ -11,6 +11,10 @@ import pytest
 from fanout_apps.engine import claiming, hints
 from fanout_apps.engine.hints import Hints
 from fanout_apps.engine.lanes import Lane, Offer
+from fanout_apps.fanouts.models import Run
+from fanout_platform import Client, admin
+from tests.support.factories import TenantFactory
+from tests.support.waiting import eventually
 
 
 def after_hearing_of(fanouts):
@@ -71,3 +75,15 @@ def test_a_place_that_comes_free_during_a_claim_is_not_missed(monkeypatch, freed
         return claimer.limited
 
     assert asyncio.run(claim_under_a_full_limit()).may_have_room(lane) == freed_meanwhile
+
+
+@pytest.mark.parametrize("limits", [{}, {"concurrency": 1000}])
+def test_a_tenant_that_computes_leaves_another_its_share_of_slots(host, client, limits):
+    host(concurrency=100)
+    admin.limits("acme", **limits)
+    crowd = Client.local(TenantFactory(organization__roomy=True).name)
+    busy = crowd.map("computing", [0.02] * 10_000)
+    eventually(lambda: crowd.status(busy.fanout_id).completed_children)
+    client.map("test.sleep", [600] * 40)
+    asleep = Run.all_tenants.filter(status="running", input="600")
+    eventually(lambda: asleep.count() == 40, timeout=15)

@@ -7,9 +7,10 @@ so that they spread over all processes, and do not queue in the first one to hea
 import asyncio
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from fanout_apps.engine.lanes import Offer
 from fanout_platform.capabilities import Capability
 
 LARGEST_CLAIM = 250
@@ -21,8 +22,13 @@ class Appetite:
         self._costs: dict[Capability, float] = {}
         self._guesses: dict[Capability, int] = {}  # doubled by each claim, until a cost is known
 
-    def for_all(self, capabilities: Iterable[Capability]) -> int:
-        return min([LARGEST_CLAIM, *map(self._for_one, capabilities)])
+    def trim(self, offers: list[Offer], capabilities: Mapping[int, Capability]) -> list[Offer]:
+        """Cut each tenant's share to suit its costliest lane, so that its lanes get equal turns."""
+        shares: dict[int, int] = {}
+        for tenant, key, share in {(o.lane.tenant, o.lane.capability, o.share) for o in offers}:
+            wanted = self._for_one(capabilities[key])
+            shares[tenant] = min(shares.get(tenant, LARGEST_CLAIM), share, wanted)
+        return [Offer(lane, floor, shares[lane.tenant]) for lane, floor, _ in offers]
 
     @contextmanager
     def starting(self, capability: Capability, runs: int) -> Iterator[None]:

@@ -4,12 +4,12 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import takewhile
 from typing import Any
 from uuid import UUID
 
 from django.conf import settings
 
+from fanout_apps.engine.appetite import LARGEST_CLAIM
 from fanout_apps.engine.attempt import attempts_in
 from fanout_apps.engine.hints import Hints
 from fanout_apps.engine.lanes import Lane, Lanes, Offer, Taken
@@ -87,22 +87,17 @@ class Claimer:
         """Whether there was anything to try."""
         for hint in self._hints.take():
             self.lanes.add(*hint)
-        slots = self.slots.free
-        if not (offers := self.lanes.offer(slots, self.limited.may_have_room)):
-            return False
-        wanted = self.slots.appetite.for_all(
-            {self.capabilities[offer.lane.capability] for offer in offers}
-        )
-        if wanted < slots:
-            slots, offers = wanted, self.lanes.offer(wanted, self.limited.may_have_room)
-        if unlimited := list(
-            takewhile(lambda each: not self.limited.applies_to(each.lane), offers)
-        ):
+        offers = self.lanes.offer(self.slots.free, self.limited.may_have_room)
+        offers = self.slots.appetite.trim(offers, self.capabilities)
+        # Every tenant with a share is served now. One that claims little would always be first.
+        unlimited, slots, limited = self.limited.split(offers)
+        if slots := min(slots, LARGEST_CLAIM):
             rows = await self.link.run("claim", **self._parameters(unlimited, slots))
             self._start(unlimited, slots, rows)
-        else:
-            await self._claim_limited(offers[0])
-        return True
+        for offer in limited:
+            if self.accepting and self.limited.may_have_room(offer.lane):
+                await self._claim_limited(offer)
+        return bool(offers)
 
     async def _claim_limited(self, offer: Offer) -> None:
         loop, claim = asyncio.get_running_loop(), self._parameters([offer], offer.share)

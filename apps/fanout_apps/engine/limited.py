@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from fanout_apps.engine.lanes import Lane
+from fanout_apps.engine.lanes import Lane, Offer
 from fanout_apps.fanouts.models import Capability
 from fanout_apps.fanouts.room import Room
 from fanout_apps.fanouts.statements import SQL
@@ -22,6 +22,18 @@ class Limited:
 
     def applies_to(self, lane: Lane) -> bool:
         return lane.tenant in self.tenants or lane.capability in self.capabilities
+
+    def split(self, offers: list[Offer]) -> tuple[list[Offer], int, list[Offer]]:
+        """The offers that one statement can claim, its slots, and those that need one each.
+
+        A tenant goes the way of the lane whose turn it is.
+        """
+        firsts: dict[int, Offer] = {}
+        for offer in offers:
+            firsts.setdefault(offer.lane.tenant, offer)
+        free = {tenant: o.share for tenant, o in firsts.items() if not self.applies_to(o.lane)}
+        together = [o for o in offers if o.lane.tenant in free and not self.applies_to(o.lane)]
+        return together, sum(free.values()), [firsts[each] for each in firsts if each not in free]
 
     def may_have_room(self, lane: Lane) -> bool:
         return (
