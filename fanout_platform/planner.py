@@ -55,7 +55,7 @@ class PooledConnection(psycopg.Connection[Any]):
         rows = cursor.fetchall() if cursor.rownumber is not None else []
         sent = parameters.values() if isinstance(parameters, dict) else parameters or ()
         # It holds on to what it last sent and got.
-        if len(rows) == 1 and sum(map(sys.getsizeof, (*sent, *rows[0]))) < KEPT_BYTES:
+        if len(rows) == 1 and _size_of([*sent, *rows[0]]) < KEPT_BYTES:
             self._cursors[statement] = cursor
         return rows
 
@@ -74,6 +74,10 @@ class WorkerConnection(psycopg.AsyncConnection[Any]):
         connection.is_direct = applied.rowcount > 0
         connection.prepare_threshold = 0 if _prepares(connection.is_direct) else None
         return connection
+
+
+def _size_of(values: list[Any]) -> int:
+    return sum([_size_of(each) if type(each) is list else sys.getsizeof(each) for each in values])
 
 
 def _arguments(settings: dict[str, str], connection: psycopg.BaseConnection[Any]) -> list[Any]:
