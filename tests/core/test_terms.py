@@ -1,9 +1,11 @@
 """A process remembers the terms of its last dispatch, and every change still counts at once."""
 
 import pytest
+from django.db import transaction
 
 from fanout_apps.fanouts.models import Capability, Fanout, Run
 from fanout_apps.fanouts.statements import SQL
+from fanout_platform import admin
 from tests.support.by_hand import tasks
 from tests.support.refusals import refused
 
@@ -31,6 +33,15 @@ def test_a_tighter_limit_refuses(start, limits, change, code):
     with refused(code):
         start(2)
     assert Fanout.all_tenants.count() == 1
+
+
+def test_a_second_change_in_the_callers_transaction_counts(start):
+    with transaction.atomic():
+        admin.limits("acme", width=5)
+        start(2)
+        admin.limits("acme", width=1)
+        with refused("width_exceeded"):
+            start(2)
 
 
 def test_a_wider_limit_admits(client, limits):

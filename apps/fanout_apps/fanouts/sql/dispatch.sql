@@ -11,9 +11,10 @@ LEFT JOIN fanout_capability c ON c.name = ANY(%(names)s::text[])
 WHERE t.id = %(tenant)s
 
 -- name: terms_version
--- It changes with any row that `admission` reads.
-SELECT concat_ws(' ', o.xmin, ARRAY(
-    SELECT xmin FROM fanout_capability WHERE name = ANY(%(names)s::text[]) ORDER BY name))
+-- It changes with any row that `admission` reads. Two changes in one transaction differ in `ctid`.
+SELECT concat_ws(' ', o.xmin, o.ctid, ARRAY(
+    SELECT concat(xmin, ctid) FROM fanout_capability
+    WHERE name = ANY(%(names)s::text[]) ORDER BY name))
 FROM fanout_tenant t JOIN fanout_organization o ON o.id = t.organization_id
 WHERE t.id = %(tenant)s
 
