@@ -3,7 +3,8 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from fanout_apps.fanouts.models import Run
+from fanout_apps.fanouts import merges
+from fanout_apps.fanouts.models import Merge, Run
 from fanout_platform import payloads
 from fanout_platform.fitting import size_of
 from tests.support.refusals import refused
@@ -124,9 +125,11 @@ def test_a_merge_over_16_kb_is_left_out_and_marked(client, finished):
     assert (done.aggregated_data, done.aggregated_data_truncated) == (None, True)
 
 
-def test_the_merge_is_worked_out_again_after_a_retry(client, finished, hand):
+def test_the_merge_is_worked_out_again_after_a_retry(client, finished, hand, monkeypatch):
+    monkeypatch.setattr(merges, "WORTH_A_COMMIT_SECONDS", -1)
     fanout_id = finished([{"n": [1]}, ValueError()])
     assert client.aggregate(fanout_id, include_merged=True).aggregated_data == {"n": [1]}
+    assert Merge.all_tenants.exists()
     client.retry(fanout_id)
     hand.complete(hand.claim(), [{"n": [2]}])
     assert client.aggregate(fanout_id, include_merged=True).aggregated_data == {"n": [1, 2]}
