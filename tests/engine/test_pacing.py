@@ -87,3 +87,31 @@ def test_a_tenant_that_computes_leaves_another_its_share_of_slots(host, client, 
     client.map("test.sleep", [600] * 40)
     asleep = Run.all_tenants.filter(status="running", input="600")
     eventually(lambda: asleep.count() == 40, timeout=15)
+
+
+def test_a_full_limit_holds_up_no_other_lane_while_places_keep_coming_free(monkeypatch):
+    claimed = []
+
+    async def claim_in_rounds():
+        claimer = claiming.Claimer(uuid.uuid4(), {1: "a", 2: "b", 3: "c"}, [0] * 9, isolated=False)
+        claimer.slots.appetite.note_cost("a", 1)
+        claimer.slots.appetite.note_cost("c", 0)
+        claimer.limited.capabilities = {1, 2}
+        for lane in [Lane(1, 1, 1), Lane(1, 2, 2), Lane(1, 3, 3)]:
+            claimer.lanes.add(lane, 0)
+
+        def finding_it_full(*_):
+            claimer.limited.forget_what_was_full()  # as another tenant's runs end
+            return SimpleNamespace(tenant_is_full=False, opens_in=0), 0, []
+
+        async def claim(_, fanouts, slots, **__):
+            claimed.append((fanouts, slots))
+            return []
+
+        monkeypatch.setattr(claiming, "claim_within_limits", finding_it_full)
+        monkeypatch.setattr(claimer.link, "run", claim)
+        for _ in range(10):
+            await claimer._claim()
+
+    asyncio.run(claim_in_rounds())
+    assert claimed == [([3], 9)]

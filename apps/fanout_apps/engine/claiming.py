@@ -88,18 +88,32 @@ class Claimer:
         for hint in self._hints.take():
             self.lanes.add(*hint)
         offers = self.lanes.offer(self.slots.free, self.limited.may_have_room)
-        offers = self.slots.appetite.trim(offers, self.capabilities)
         # Every tenant with a share is served now. One that claims little would always be first.
-        unlimited, slots, limited = self.limited.split(offers)
-        if slots := min(slots, LARGEST_CLAIM):
-            rows = await self.link.run("claim", **self._parameters(unlimited, slots))
-            self._start(unlimited, slots, rows)
-        for offer in limited:
-            if self.accepting and self.limited.may_have_room(offer.lane):
-                await self._claim_limited(offer)
+        together, apart = self.limited.split(offers)
+        await self._claim_unlimited(together)
+        for turns in apart:
+            await self._claim_first_with_room(turns)
         return bool(offers)
 
-    async def _claim_limited(self, offer: Offer) -> None:
+    async def _claim_unlimited(self, offers: list[Offer]) -> None:
+        trimmed = self.slots.appetite.trim(offers, self.capabilities)
+        offers = [offer for offer in trimmed if not self.limited.applies_to(offer.lane)]
+        shares = {offer.lane.tenant: offer.share for offer in offers}
+        if self.accepting and (slots := min(sum(shares.values()), LARGEST_CLAIM)):
+            rows = await self.link.run("claim", **self._parameters(offers, slots))
+            self._start(offers, slots, rows)
+
+    async def _claim_first_with_room(self, turns: list[Offer]) -> None:
+        """Of one tenant's lanes. One that is full keeps its turn, but holds up no other."""
+        while turns and self.accepting and self.limited.applies_to(lane := turns[0].lane):
+            offer = self.slots.appetite.trim(turns, self.capabilities)[0]
+            if self.limited.may_have_room(lane) and await self._claim_limited(offer):
+                return
+            turns = [each for each in turns if each.lane.capability != lane.capability]
+        await self._claim_unlimited(turns)
+
+    async def _claim_limited(self, offer: Offer) -> bool:
+        """Whether there was room."""
         loop, claim = asyncio.get_running_loop(), self._parameters([offer], offer.share)
         self.limited.may_be_stale = False
         room, slots, rows = await loop.run_in_executor(
@@ -110,13 +124,14 @@ class Claimer:
         elif room is None:  # its tenant has been deleted
             self._start([offer], offer.share, rows)
         elif self.limited.may_be_stale:  # a place came free while its room was being counted
-            return
+            return False
         elif room.tenant_is_full:
             self.limited.full_tenants.add(offer.lane.tenant)
         else:
             self.limited.full_capabilities.add(offer.lane.capability)
             if 0 < room.opens_in < POLL_SECONDS:
                 loop.call_later(room.opens_in, self._on_room)
+        return bool(slots)
 
     def _parameters(self, offers: list[Offer], slots: int) -> dict[str, Any]:
         return {

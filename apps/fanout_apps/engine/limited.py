@@ -23,17 +23,13 @@ class Limited:
     def applies_to(self, lane: Lane) -> bool:
         return lane.tenant in self.tenants or lane.capability in self.capabilities
 
-    def split(self, offers: list[Offer]) -> tuple[list[Offer], int, list[Offer]]:
-        """The offers that one statement can claim, its slots, and those that need one each.
-
-        A tenant goes the way of the lane whose turn it is.
-        """
-        firsts: dict[int, Offer] = {}
+    def split(self, offers: list[Offer]) -> tuple[list[Offer], list[list[Offer]]]:
+        """The offers of tenants whose next lane has no limit, and those of each other tenant."""
+        by_tenant: dict[int, list[Offer]] = {}
         for offer in offers:
-            firsts.setdefault(offer.lane.tenant, offer)
-        free = {tenant: o.share for tenant, o in firsts.items() if not self.applies_to(o.lane)}
-        together = [o for o in offers if o.lane.tenant in free and not self.applies_to(o.lane)]
-        return together, sum(free.values()), [firsts[each] for each in firsts if each not in free]
+            by_tenant.setdefault(offer.lane.tenant, []).append(offer)
+        apart = {key: turns for key, turns in by_tenant.items() if self.applies_to(turns[0].lane)}
+        return [each for each in offers if each.lane.tenant not in apart], list(apart.values())
 
     def may_have_room(self, lane: Lane) -> bool:
         return (
