@@ -65,6 +65,16 @@ def test_a_trace_continues_through_runs_and_nested_fanouts(processes, receiver, 
     assert not any(b"a secret" in post.body for post in receiver.posts)
 
 
+def test_a_dispatch_on_changed_terms_has_one_span(processes, receiver, api_key, catalog, tenant):
+    server = processes.server(OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url)
+    for width in (10, 20):
+        set_limits(tenant.organization.name, Limits(width=width))
+        Client(server.url, api_key).map("test.echo", [1])
+    server.terminate()
+    server.wait(60)
+    assert [span.name for span in exported(receiver)] == ["dispatch"] * 2
+
+
 def test_a_cancelled_attempt_ends_its_span(processes, receiver, client):
     otel = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url, "OTEL_BSP_SCHEDULE_DELAY": 50}
     processes.worker(CAPABILITIES, **otel)

@@ -15,8 +15,8 @@ from fanout_apps.engine.hints import Hints
 from fanout_apps.engine.lanes import Lane, Lanes, Offer, Taken
 from fanout_apps.engine.limited import Limited, claim_within_limits
 from fanout_apps.engine.link import Link, Outage
+from fanout_apps.engine.reconciling import reconcile
 from fanout_apps.engine.slots import Slots
-from fanout_apps.fanouts.setbacks import Kind, Setback, parameters_of
 from fanout_apps.fanouts.statements import WORK_CHANNEL
 from fanout_platform.capabilities import Capability
 from fanout_platform.errors import Unavailable
@@ -62,7 +62,7 @@ class Claimer:
         self.wake.set()
 
     async def _poll(self) -> None:
-        await self._reconcile()
+        await reconcile(self.worker, self.slots, self.link)
         [limited] = await self.link.run("limited")
         self.limited = Limited(set(limited.tenants), set(limited.capabilities))
         mine = list(self.capabilities)
@@ -70,18 +70,6 @@ class Claimer:
         for row in lanes:
             self._hints.add(Lane(*row[:3]), row.position)
         self._poll_at = time.monotonic() + POLL_SECONDS
-
-    async def _reconcile(self) -> None:
-        """Stop attempts that were fenced, and give back claims whose reply never came."""
-        known = set(self.slots.active)
-        held = {
-            (row.id, row.attempts) for row in await self.link.run("held", workers=[self.worker])
-        }
-        self.slots.release(known - held)
-        if unheard := held - known:
-            cause = "the reply to its claim was lost"
-            setbacks = [Setback(*key, Kind.UNSTARTED, cause) for key in unheard]
-            await self.link.run("set_back", **parameters_of(setbacks))
 
     async def _claim(self) -> bool:
         """Whether there was anything to try."""

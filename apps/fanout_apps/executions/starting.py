@@ -13,7 +13,7 @@ from fanout_apps.executions.admission import check_stages
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.admission import Batch
 from fanout_apps.fanouts.catalog import INTERNAL, matches
-from fanout_apps.fanouts.dispatching import create_once
+from fanout_apps.fanouts.dispatching import create_once, traced
 from fanout_apps.fanouts.events import recording_refusals
 from fanout_apps.fanouts.idempotency import accepted_before
 from fanout_apps.fanouts.later import Watch
@@ -58,7 +58,8 @@ def _accept(caller: Caller, request: StartRequest) -> str:
             if earlier := accepted_before([task], options):
                 return earlier
             raise
-    return create_once(caller, batch, options, depth=0)[0]
+    with traced(caller, 1) as sender:
+        return create_once(sender, batch, options, depth=0)[0]
 
 
 def _admit(tenant_id: int, request: StartRequest, body: dict[str, Any]) -> Batch:

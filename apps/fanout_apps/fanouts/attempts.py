@@ -8,7 +8,7 @@ from uuid import UUID
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.admission import admit
-from fanout_apps.fanouts.dispatching import insert
+from fanout_apps.fanouts.dispatching import insert, traced
 from fanout_apps.fanouts.events import recording_refusals
 from fanout_apps.fanouts.models import Fanout, Step
 from fanout_apps.fanouts.statements import SQL
@@ -74,7 +74,7 @@ def dispatch_nested(
     with recording_refusals(parent.id, key.run), _ending_if_stopped(key):
         batch = admit(caller.tenant_id, request.tasks, internal=internal)
         check_depth(batch.limits, parent.depth + 1)
-        with tree_lock(parent.root_id):
+        with traced(caller, len(batch)) as sender, tree_lock(parent.root_id):
             # A try whose connection broke may have committed while this one waited.
             if earlier := SQL.run("nesting", run=key.run, key=name)[0].earlier:
                 return ids.fanout_id(earlier)
@@ -87,7 +87,7 @@ def dispatch_nested(
             existing = sum(each.existing for each in lineage if each.depth == 1)
             check_descendants(batch.limits, existing, len(batch))
             created = insert(
-                caller,
+                sender,
                 batch,
                 request,
                 root=parent.root_id,

@@ -1,6 +1,8 @@
 """Creating fan-outs: all of their runs or none, and once however often it is asked."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from fanout_apps.fanouts import aggregates, idempotency, ids
@@ -33,13 +35,21 @@ AS_ROOT: dict[str, Any] = {
 
 
 def dispatch(caller: Caller, request: DispatchRequest) -> Aggregate | Watch[Aggregate]:
-    fanout_id, created = _accept(caller, request)
+    with traced(caller, len(request.tasks)) as sender:
+        fanout_id, created = _accept(sender, request)
     if created and request.tasks and not request.wait_seconds:
         return aggregates.just_dispatched(fanout_id, len(request.tasks))
     read = AggregateRequest(
         fanout_id=fanout_id, wait_seconds=request.wait_seconds, max_bytes=request.max_bytes
     )
     return aggregates.aggregate(caller, read)
+
+
+@contextmanager
+def traced(caller: Caller, tasks: int) -> Iterator[Caller]:
+    """A dispatch's span, and the caller whose runs go below it."""
+    with tracing.dispatching(caller.traceparent, tasks) as parent:
+        yield caller if parent == caller.traceparent else replace(caller, traceparent=parent)
 
 
 def _accept(caller: Caller, request: DispatchRequest) -> tuple[str, bool]:
@@ -88,9 +98,8 @@ def create_once(
 def insert(caller: Caller, batch: Batch, options: DispatchOptions, **placement: Any) -> str | None:
     """Write a fan-out and its runs, as a root unless `placement` says otherwise."""
     # Only a dispatch that needs approvals pays for a transaction and a second statement.
-    transaction = locked() if batch.gated else nullcontext()
-    with tracing.dispatching(caller.traceparent, len(batch)) as traceparent, transaction:
-        rows = _insert(caller, batch, options, {"traceparent": traceparent, **placement})
+    with locked() if batch.gated else nullcontext():
+        rows = _insert(caller, batch, options, placement)
         if rows and batch.gated:
             line_up(rows[0].id)
     return ids.fanout_id(rows[0].uuid) if rows else None
@@ -110,6 +119,7 @@ def _insert(
         "dispatch" if batch else "dispatch_nothing",
         tenant=caller.tenant_id,
         actor=caller.actor,
+        traceparent=caller.traceparent,
         name=options.name,
         parent_message_id=options.parent_message_id,
         idempotency_key=options.idempotency_key,
