@@ -37,7 +37,7 @@ def test_the_command(client, worker, processes, tmp_path):
     [approval] = client.approvals.list().approvals
     listed = fanout("approvals", "list", "--within", key)
     assert approval.hash in listed
-    assert f"fanout approve {approval.approval_id} --tenant acme/prod," in listed
+    assert f"fanout approve {approval.approval_id} --tenant acme/prod\n" in listed
     assert '"line": "\\u001b[2J"' in listed
     assert "approved by" in fanout("approve", approval.approval_id, "--note", "fine")
     assert "already_decided" in fanout("reject", approval.approval_id, exits=2)
