@@ -106,7 +106,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--all", action="store_true", help="add the variants and the other peers")
     parser.add_argument("--only", default="", help="the targets whose title has this text")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--out", type=Path, help="write the figures here, for plot.py")
     args = parser.parse_args()
     targets = [each for each in (MAIN + MORE if args.all else MAIN) if args.only in each[0]]

@@ -44,7 +44,7 @@ WITH made AS (
         CASE WHEN ended_at IS NOT NULL AND n %% 20 = 19 THEN 'failed' ELSE %(status)s END,
         CASE WHEN %(status)s = 'waiting' THEN 'awaiting_approval' END,
         (ended_at IS NOT NULL)::int, started_at, ended_at, concat('Outcome number ', n %% 50), '{}',
-        concat('{"verdict":', n %% 3, ',"text":"', repeat('words ', 30), '"}'), 203
+        concat('{"verdict":', n %% 3, ',"text":"', repeat('words ', 30), '"}')::bytea, 203
     FROM made, generate_series(0, total - 1) n RETURNING id, tenant_id, fanout_id, status
 ), approvals AS (
     INSERT INTO fanout_approval (
