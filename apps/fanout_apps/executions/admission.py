@@ -1,10 +1,9 @@
 """Checking an execution's stages, before any of them is dispatched."""
 
-from fanout_apps.fanouts.admission import admit
+from fanout_apps.fanouts.admission import admit, admit_as_root
 from fanout_platform.contracts.executions import Stage
 from fanout_platform.contracts.fanouts import Task
 from fanout_platform.errors import FanoutError
-from fanout_platform.limits import check_descendants
 
 
 def check_stages(tenant_id: int, stages: list[Stage]) -> None:
@@ -12,8 +11,7 @@ def check_stages(tenant_id: int, stages: list[Stage]) -> None:
     for index, stage in enumerate(stages):
         try:
             if stage.reduce is None:
-                batch = admit(tenant_id, stage.tasks or [])
-                check_descendants(batch.limits, 0, len(batch))
+                admit_as_root(tenant_id, stage.tasks or [])
             else:
                 _check_reducer(tenant_id, stage.reduce)
         except FanoutError as refusal:

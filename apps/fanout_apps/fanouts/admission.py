@@ -7,7 +7,7 @@ from fanout_apps.fanouts.catalog import offered_to
 from fanout_apps.fanouts.terms import Terms, read_terms
 from fanout_platform import payloads
 from fanout_platform.contracts.fanouts import Task
-from fanout_platform.limits import check_width, unknown_capability
+from fanout_platform.limits import check_descendants, check_width, unknown_capability
 from fanout_platform.schemas import check_input
 
 
@@ -26,14 +26,21 @@ class Batch:
 
 
 def admit(tenant_id: int, tasks: list[Task], *, internal: bool = False) -> Batch:
-    return admit_on(read_terms(tenant_id, names_in(tasks), internal=internal), tenant_id, tasks)
+    return _admit_on(read_terms(tenant_id, names_in(tasks), internal=internal), tenant_id, tasks)
+
+
+def admit_as_root(tenant_id: int, tasks: list[Task], terms: Terms | None = None) -> Batch:
+    """For a fan-out with no runs above it. The terms are read, unless they are given."""
+    batch = _admit_on(terms, tenant_id, tasks) if terms else admit(tenant_id, tasks)
+    check_descendants(batch.limits, 0, len(batch))
+    return batch
 
 
 def names_in(tasks: list[Task]) -> frozenset[str]:
     return frozenset([task.capability_name for task in tasks])
 
 
-def admit_on(terms: Terms, tenant_id: int, tasks: list[Task]) -> Batch:
+def _admit_on(terms: Terms, tenant_id: int, tasks: list[Task]) -> Batch:
     limits, catalog = terms.limits, terms.catalog
     check_width(limits, len(tasks))
     capability_ids, inputs, size = [], [], 0

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from fanout_apps.fanouts import aggregates, idempotency, ids
-from fanout_apps.fanouts.admission import Batch, admit, admit_on, names_in
+from fanout_apps.fanouts.admission import Batch, admit_as_root, names_in
 from fanout_apps.fanouts.events import recording_refusals
 from fanout_apps.fanouts.later import Watch
 from fanout_apps.fanouts.statements import SQL
@@ -21,7 +21,6 @@ from fanout_platform.contracts.fanouts import (
 )
 from fanout_platform.database import locked
 from fanout_platform.errors import Conflict, FanoutError
-from fanout_platform.limits import check_descendants
 
 AS_ROOT: dict[str, Any] = {
     "root": None,
@@ -57,8 +56,7 @@ def _accept(caller: Caller, request: DispatchRequest) -> tuple[str, bool]:
         return created, True
     with recording_refusals():
         try:
-            batch = admit(caller.tenant_id, request.tasks)
-            check_descendants(batch.limits, 0, len(batch))
+            batch = admit_as_root(caller.tenant_id, request.tasks)
         except FanoutError:
             if earlier := idempotency.accepted_before(request.tasks, request):
                 return earlier, False
@@ -72,8 +70,7 @@ def _create_as_before(caller: Caller, request: DispatchRequest) -> str | None:
     if not (terms := remembered_terms(caller.tenant_id, names)):
         return None
     try:
-        batch = admit_on(terms, caller.tenant_id, request.tasks)
-        check_descendants(batch.limits, 0, len(batch))
+        batch = admit_as_root(caller.tenant_id, request.tasks, terms)
     except FanoutError:
         return None
     return insert(caller, batch, request, names=list(names), version=terms.limits.version)
