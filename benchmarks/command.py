@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from installed import free_port
+from harness.ports import free_port
 
 FANOUT = str(Path(sys.executable).with_name("fanout"))
 REPEATS = 11

@@ -1,7 +1,6 @@
 """What the benchmarks share: a scratch home, and the real commands running on it."""
 
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import httpx2
 import psutil
+from harness.ports import free_port
 
 from fanout_platform import admin
 
@@ -35,11 +35,6 @@ def scratch_home():
         finally:
             close_connections()
             settings.FANOUT_EMBEDDED_DATABASE.stop(immediate=True)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @contextmanager

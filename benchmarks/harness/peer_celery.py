@@ -6,7 +6,8 @@ from typing import Any
 
 from celery import Celery, chord
 from common import Json, Peer, work
-from processes import Server, free_port
+from ports import free_port
+from processes import Server
 
 from fanout_platform.local import conda
 

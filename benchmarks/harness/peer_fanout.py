@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from common import Json, Peer, awork, dsn, opt, work
-from processes import free_port
+from ports import free_port
 
 import fanout_platform
 from fanout_platform import capability

@@ -10,7 +10,8 @@ from typing import Any
 
 import uvloop
 from common import Json, Peer, awork
-from processes import Server, free_port
+from ports import free_port
+from processes import Server
 from temporalio import activity, client, workflow
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 

@@ -39,11 +39,6 @@ def running_workers(module, count):
             kill(worker)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 class Server:
     """A peer's own server, in a scratch folder. It is listening once this has been made."""
 
