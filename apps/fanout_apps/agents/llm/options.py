@@ -1,18 +1,15 @@
 """The FANOUT_MODEL* settings of a worker."""
 
 import os
-from decimal import Decimal
 from importlib.util import find_spec
-from typing import Annotated, get_args
+from typing import get_args
 from urllib.parse import urlsplit
 
-from pydantic import Field, TypeAdapter, ValidationError
-
-from fanout_platform.contracts.base import describe_mistakes
+from fanout_platform.data.prices import given_prices
 from fanout_platform.environment import choice, number
 from fanout_platform.errors import FanoutError
 from fanout_platform.sdk.capabilities import parse_rate
-from fanout_platform.workloads.manifest import Frozen, Tier
+from fanout_platform.workloads.manifest import Tier
 
 OPENAI_HOST = "api.openai.com"
 # The providers that do not use OpenAI's client: the module of their own, and what installs it.
@@ -25,17 +22,6 @@ CLIENTS = {
     "mistral": ("mistralai", "pydantic-ai-slim[mistral]"),
     "xai": ("xai_sdk", "pydantic-ai-slim[xai]"),
 }
-
-Dollars = Annotated[Decimal, Field(ge=0, le=10**6)]
-
-
-class Price(Frozen):
-    """Dollars for a million tokens."""
-
-    input: Dollars
-    output: Dollars
-    cache_read: Dollars | None = None
-    cache_write: Dollars | None = None
 
 
 def model_set_for(tier: Tier | None) -> str | None:
@@ -74,19 +60,6 @@ def model_rate() -> tuple[int, int] | None:
         return parse_rate(rate) if (rate := os.environ.get("FANOUT_MODEL_RATE")) else None
     except ValueError as error:
         raise FanoutError("invalid_setting", f"FANOUT_MODEL_RATE: {error}.") from None
-
-
-def given_prices() -> dict[str, Price]:
-    try:
-        return TypeAdapter(dict[str, Price]).validate_json(
-            os.environ.get("FANOUT_MODEL_PRICES") or "{}"
-        )
-    except ValidationError as error:
-        raise FanoutError(
-            "invalid_setting",
-            'FANOUT_MODEL_PRICES must look like {"MODEL": {"input": 3, "output": 15}}, in dollars '
-            f"for a million tokens: {describe_mistakes(error)}",
-        ) from None
 
 
 def max_tokens() -> int:

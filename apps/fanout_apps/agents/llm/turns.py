@@ -17,9 +17,10 @@ from fanout_apps.agents.journal import MODEL_CALLED, Journal
 from fanout_apps.agents.llm import budgets, options
 from fanout_apps.agents.llm.outages import reaction_to
 from fanout_apps.agents.llm.pacing import wait_for_turn
-from fanout_apps.agents.llm.providers import Provider, billable
+from fanout_apps.agents.llm.providers import Provider
 from fanout_platform import FanoutError
 from fanout_platform.data import payloads
+from fanout_platform.data.pricing import billable
 from fanout_platform.data.schemas import SURROGATE
 from fanout_platform.data.summaries import clip
 from fanout_platform.sdk.entries import Spend
