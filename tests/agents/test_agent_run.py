@@ -33,6 +33,24 @@ def test_an_agent_calls_its_tools_and_every_call_is_logged(model, agents, calls,
     assert run.cost_usd == 0.03
 
 
+def test_a_single_turn_has_no_tools_and_is_held_to_its_schema(model, agents):
+    both = {"type": "object", "properties": {"summary": {"type": "string"}, "result": NUMBER}}
+    both["$defs"] = NUMBER["$defs"]
+    said = {"text": "Hi.", "list": '{"result": [1]}', "both": '{"summary": "a", "result": [2]}'}
+    model.script = lambda asked: said[asked.prompt]
+
+    *runs, refused = agents(
+        {"prompt": "text", "singleTurn": True},
+        {"prompt": "list", "singleTurn": True, "outputSchema": NUMBER},
+        {"prompt": "both", "singleTurn": True, "outputSchema": both},
+        {"prompt": "text", "singleTurn": True, "tools": ["words.shout"]},
+    )
+
+    assert [run.output["result"] for run in runs] == ["Hi.", [1], {"summary": "a", "result": [2]}]
+    assert [bool(asked.tools) for asked in model.asked] == [False] * 3
+    assert "singleTurn calls no tools" in refused.error_reason
+
+
 def test_answers_and_refusals(model, agents):
     def script(asked):
         if asked.prompt == "numbers":

@@ -77,7 +77,7 @@ class Agent:
             return self.from_text(text)
         if self.tools:
             raise FanoutError("no_answer", f"The reply ended without a call to {FINISH_TASK}.")
-        return _json_in(text) if self.schema else text
+        return json_in(text) if self.schema else text
 
 
 async def run_agent(journal: Journal, agent: Agent) -> Any:
@@ -149,7 +149,7 @@ def parse_answer(text: str) -> Any:
     return payloads.parse(fenced[1] if fenced else text, "The answer")
 
 
-def _json_in(text: str) -> Any:
+def json_in(text: str) -> Any:
     """A model that gets its schema only in the prompt may put a few words around its JSON."""
     blocks = JSON_BLOCK.findall(text)
     return parse_answer(blocks[0] if len(blocks) == 1 else text)

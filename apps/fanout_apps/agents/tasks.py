@@ -1,8 +1,8 @@
 """The names and inputs of the built-in capabilities."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel, to_snake
 
 from fanout_apps.fanouts.catalog import INTERNAL
@@ -41,5 +41,12 @@ class AgentTask(Request):
     )
     tools: list[Text] = Field([], description="Names of read-only capabilities.")
     output_schema: dict[str, Any] | None = Field(None, description="A JSON Schema for result.")
+    single_turn: bool = Field(False, description="Answer at once, with no tools and no recall.")
     tier: Tier | None = None
     budget: TaskBudget = TaskBudget()
+
+    @model_validator(mode="after")
+    def _has_no_tools_in_a_single_turn(self) -> Self:
+        if self.single_turn and self.tools:
+            raise ValueError("an agent with singleTurn calls no tools. Leave out one of them")
+        return self
