@@ -12,8 +12,11 @@ SETTINGS = "fanout_platform.settings"
 LOOPS: set[Callable[[], None]] = set()
 
 
-def set_up_django() -> None:
-    """Safe to call again, and inside a Django project whose settings extend Fanout's."""
+def set_up_django(*, database: bool = True) -> None:
+    """Safe to call again, and inside a Django project whose settings extend Fanout's.
+
+    Without `database`, the embedded one is not started.
+    """
     import django
     from django.apps import apps
     from django.conf import settings
@@ -27,13 +30,14 @@ def set_up_django() -> None:
             f"works anywhere, or make the settings extend {SETTINGS}.",
         )
     if not apps.ready:
-        if settings.FANOUT_EMBEDDED_DATABASE:
+        if database and settings.FANOUT_EMBEDDED_DATABASE:
             settings.FANOUT_EMBEDDED_DATABASE.start()
         django.setup()
 
 
-def start_background() -> None:
+def start_background(*, loops: bool = True) -> None:
+    """The `loops` need the database."""
     logs.adopt_root()
     tracing.start()
-    for loop in LOOPS:
+    for loop in LOOPS if loops else ():
         threading.Thread(target=loop, name=loop.__name__, daemon=True).start()

@@ -9,6 +9,7 @@ from fanout_platform.errors import FanoutError, LimitExceeded
 
 WIDTH, DEPTH, DESCENDANTS = 100, 3, 250
 DESCENDANTS_PER_WIDTH = 2.5
+LARGEST_CLAIM = 250  # runs that a worker process takes at once
 UNSTARTED_OVER_BUDGET = "budget_exceeded: maxCostUsd was spent before it started"
 TIMED_OUT = "timed_out: the fan-out reached its timeoutSeconds"
 

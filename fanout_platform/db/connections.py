@@ -12,7 +12,7 @@ from django import db
 
 from fanout_platform.db import capacity
 from fanout_platform.db.base import DatabaseWrapper
-from fanout_platform.db.sessions import JournalConnection
+from fanout_platform.db.sessions import IndexedConnection
 from fanout_platform.errors import Unavailable
 
 
@@ -79,7 +79,7 @@ def keep_own_connection() -> None:
     """Give this thread one connection that it never gives up, since it might not get another."""
     name = threading.current_thread().name
     use_own_pool(
-        name, min_size=1, max_size=1, max_lifetime=math.inf, connection_class=JournalConnection
+        name, min_size=1, max_size=1, max_lifetime=math.inf, connection_class=IndexedConnection
     )
 
 

@@ -74,7 +74,9 @@ class PooledConnection(Session, psycopg.Connection[Any]):
         return connection
 
 
-class JournalConnection(PooledConnection):
+class IndexedConnection(PooledConnection):
+    """For a few statements that are repeated often, and are all written for an index."""
+
     settings = IN_WORKERS
 
 

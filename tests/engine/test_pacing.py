@@ -4,13 +4,12 @@ import asyncio
 import time
 from collections import Counter
 from types import SimpleNamespace
-from typing import NamedTuple
 
 import pytest
 
 from fanout_apps.engine.scheduler import lanes
-from fanout_apps.engine.scheduler.claimer import Claimer
 from fanout_apps.engine.scheduler.lanes import Hints
+from fanout_apps.engine.scheduler.picker import Picker
 from fanout_apps.fanouts.models import Run
 from fanout_apps.fanouts.transitions.claim import Lane, Offer
 from fanout_platform import Client, admin
@@ -59,8 +58,11 @@ def test_runs_that_compute_spread_over_the_processes(host, client, outcomes, cap
         assert len(by_process) == 2
 
 
-class Declared(NamedTuple):
-    limit_key: str
+def picker_of(*limit_keys, slots=1, most=None):
+    """For a process whose capabilities have these keys, and ids from 1."""
+    taker = SimpleNamespace(accepting=True, running=Counter(), free=slots, take_released=list)
+    taker.wants, taker.most = lambda _: True, lambda key: (most or {}).get(key, slots)
+    return Picker(SimpleNamespace(), taker, dict(enumerate(limit_keys, 1)))
 
 
 @pytest.mark.parametrize(("other_key", "tenant_is_full"), [("a", False), ("b", True)])
@@ -68,20 +70,18 @@ def test_a_place_that_comes_free_is_not_offered_to_a_lower_priority(other_key, t
     tried = []
 
     async def claim():
-        declared = {1: Declared("a"), 2: Declared(other_key)}
-        claimer = Claimer(SimpleNamespace(), declared, [0], isolated=False)
-        claimer.limited.capabilities = set(declared)
-        for key, capability in declared.items():
-            claimer.slots.pacer.note_cost(capability, 0)
-            claimer.lanes.add(Lane(1, key, key, key), 0, priority=-key)
+        picker = picker_of("a", other_key)
+        picker.limited.capabilities = {1, 2}
+        for key in (1, 2):
+            picker.lanes.add(Lane(1, key, key, key), 0, priority=-key)
 
         async def finding_it_full(offer):
             tried.append(offer.lane.root)
-            claimer.limited.forget_what_was_full()
+            picker.limited.forget_what_was_full()
             return SimpleNamespace(tenant_is_full=tenant_is_full, opens_in=0), 0, []
 
-        claimer.store.claim_within_limits = finding_it_full
-        await claimer._claim()
+        picker.store.claim_within_limits = finding_it_full
+        await picker.claim()
 
     asyncio.run(claim())
     assert tried == [1]
@@ -98,12 +98,12 @@ def test_a_leading_tree_gets_its_slot_back_before_any_notice_has_come():
         return []
 
     async def end_a_run():
-        store = SimpleNamespace(lanes_beside=lanes_beside, claim=claim)
-        claimer = Claimer(store, {1: (capability := Declared("a"))}, [0], isolated=False)
-        claimer.slots.pacer.note_cost(capability, 0)
-        claimer.lanes.add(low, 0, priority=-1)
-        claimer.slots.released.append((7, SimpleNamespace(tenant_id=1, root_id=high.root)))
-        await claimer._claim()
+        picker = picker_of("a")
+        picker.store = SimpleNamespace(lanes_beside=lanes_beside, claim=claim)
+        picker.lanes.add(low, 0, priority=-1)
+        released = [[], [(7, SimpleNamespace(tenant_id=1, root_id=high.root))]]
+        picker.taker.take_released = released.pop
+        await picker.claim()
 
     asyncio.run(end_a_run())
     assert offered == [high]
@@ -114,16 +114,16 @@ def test_a_place_that_comes_free_during_a_claim_is_not_missed(freed_meanwhile):
     lane = Lane(1, 1, 1, 1)
 
     async def claim_under_a_full_limit():
-        claimer = Claimer(SimpleNamespace(), {1: Declared("a")}, [0], isolated=False)
+        picker = picker_of("a")
 
         async def finding_it_full(*_):
             if freed_meanwhile:
-                claimer.limited.forget_what_was_full()
+                picker.limited.forget_what_was_full()
             return SimpleNamespace(tenant_is_full=False, opens_in=0), 0, []
 
-        claimer.store.claim_within_limits = finding_it_full
-        await claimer._claim_limited(Offer(lane, 0, 1))
-        return claimer.limited
+        picker.store.claim_within_limits = finding_it_full
+        await picker._claim_limited(Offer(lane, 0, 1))
+        return picker.limited
 
     assert asyncio.run(claim_under_a_full_limit()).may_have_room(lane) == freed_meanwhile
 
@@ -145,27 +145,24 @@ def test_a_full_limit_holds_up_no_other_lane_while_places_keep_coming_free(neste
     claimed = []
 
     async def claim_in_rounds():
-        a, b, c = map(Declared, "abc")
-        claimer = Claimer(SimpleNamespace(), {1: a, 2: b, 3: c}, [0] * 9, isolated=False)
-        claimer.slots.pacer.note_cost(a, 1)
-        claimer.slots.pacer.note_cost(c, 0)
-        claimer.limited.capabilities = {1, 2}
+        picker = picker_of(*"abc", slots=9, most={1: 1, 2: 1})
+        picker.limited.capabilities = {1, 2}
         below = [Lane(1, 10 + n, 1, 1) for n in range(nested)]
         for lane in [Lane(1, 1, 1, 1), *below, Lane(1, 2, 2, 2), Lane(1, 3, 3, 3)]:
-            claimer.lanes.add(lane, 0)
+            picker.lanes.add(lane, 0)
 
         async def finding_it_full(*_):
-            claimer.limited.forget_what_was_full()  # as another tenant's runs end
+            picker.limited.forget_what_was_full()  # as another tenant's runs end
             return SimpleNamespace(tenant_is_full=False, opens_in=0), 0, []
 
         async def claim(offers, slots):
             claimed.append(([offer.lane.fanout for offer in offers], slots))
             return []
 
-        claimer.store.claim_within_limits = finding_it_full
-        claimer.store.claim = claim
+        picker.store.claim_within_limits = finding_it_full
+        picker.store.claim = claim
         for _ in range(10):
-            await claimer._claim()
+            await picker.claim()
 
     asyncio.run(claim_in_rounds())
     assert claimed == [([3], 9)]

@@ -1,4 +1,4 @@
-"""The web process: uvicorn, and a sweeper beside it."""
+"""The web process: uvicorn, with sweeps and schedules beside it."""
 
 import asyncio
 import ctypes
@@ -7,7 +7,6 @@ import logging
 import platform
 import resource
 import socket
-import threading
 from contextlib import suppress
 from types import FrameType
 
@@ -19,7 +18,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from fanout_apps.api.following import followers
 from fanout_apps.api.gateway import application
 from fanout_apps.api.waiting import long_polls
-from fanout_apps.fanouts.transitions.sweep import Sweeper
+from fanout_apps.engine import housekeeping
 from fanout_platform.bootstrap import start_background
 from fanout_platform.data.payloads import MB
 from fanout_platform.local.sockets import listen
@@ -74,9 +73,8 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
     _allow_many_connections()
     _give_back_large_blocks()
     get_resolver().reverse_dict  # noqa: B018 (loads the views now, and not in the first request)
-    stop = threading.Event()
     with listen(host, port) as listener:
-        threading.Thread(target=Sweeper().run, args=[stop], name="sweeper", daemon=True).start()
+        stop = housekeeping.start_in_web()
         start_background()
         gc.freeze()  # full collections need not walk the libraries again and again
         shown_host = f"[{host}]" if ":" in host else host

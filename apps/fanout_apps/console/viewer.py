@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.shortcuts import get_object_or_404
 
 from fanout_apps.console.models import Membership
@@ -42,9 +42,10 @@ class Viewer:
         grants = {tuple(each.capabilities) for each in self.organizations.values()}
         if self.sees_all:
             grants = {()}
+        rows = Capability.objects.filter(Q(tenant=None) | Q(tenant__in=self.tenants))
         return {
             each.id: each
-            for each in Capability.objects.defer("input_schema").order_by("name")
+            for each in rows.defer("input_schema").order_by("name")
             if any(is_allowed(each.name, list(globs)) for globs in grants)
         }
 

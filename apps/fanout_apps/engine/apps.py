@@ -9,7 +9,7 @@ BUILT_IN_CAPABILITIES: list[str] = []
 
 
 class Timer(Protocol):
-    """Work with due times of its own, which a supervisor does between its sweeps."""
+    """Work with due times of its own, which a housekeeper does between its sweeps."""
 
     def look_ahead(self) -> None:
         """Read what is due soon. It is called before each sweep."""
@@ -21,7 +21,7 @@ class Timer(Protocol):
         """Do a little of what is due, if anything is."""
 
 
-# Each supervisor makes one of each. An app adds its own in its `ready`.
+# Each housekeeper makes one of each. An app adds its own in its `ready`.
 TIMERS: list[Callable[[], Timer]] = []
 
 

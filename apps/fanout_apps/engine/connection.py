@@ -79,3 +79,22 @@ class Connection:
         elif capacity.is_shortage(error):
             capacity.warn("A worker is waiting for the database: %s", capacity.explained(error))
         await asyncio.sleep(RECONNECT_SECONDS)
+
+
+class Connections:
+    """Up to a number of connections. Another is opened only while all so far are in use."""
+
+    def __init__(self, alias: str, most: int) -> None:
+        self._idle = [Connection(alias) for _ in range(most)]
+        self._turns = asyncio.Semaphore(most)
+
+    async def open(self) -> None:
+        await self._idle[-1].open()
+
+    async def run(self, query: Query[Row]) -> list[Row]:
+        async with self._turns:
+            connection = self._idle.pop()
+            try:
+                return await connection.run(query)
+            finally:
+                self._idle.append(connection)

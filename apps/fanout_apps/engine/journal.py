@@ -22,7 +22,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from fanout_apps.fanouts.transitions.journal import revoked
 from fanout_platform.data.payloads import MB
 from fanout_platform.db.connections import borrowed_connection, use_database, use_own_pool
-from fanout_platform.db.sessions import JournalConnection
+from fanout_platform.db.sessions import IndexedConnection
 from fanout_platform.errors import Unavailable
 from fanout_platform.observability import owners
 
@@ -100,7 +100,7 @@ class Journal:
 
     def _serve(self, function: BatchFunction, queue: SimpleQueue[Waiter]) -> None:
         use_database(self._alias)
-        use_own_pool("journal", max_size=CONNECTIONS, connection_class=JournalConnection)
+        use_own_pool("journal", max_size=CONNECTIONS, connection_class=IndexedConnection)
         while True:
             batch = [queue.get()]
             size = batch[0].size

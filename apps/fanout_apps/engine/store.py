@@ -5,16 +5,20 @@ import os
 import socket
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from datetime import datetime
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, Self, cast
 
 import psycopg
 
-from fanout_apps.engine.connection import Connection, Outage
+from fanout_apps.engine.connection import Connection, Connections, Outage
 from fanout_apps.engine.journal import Answer, BatchFunction, Cancellable, Journal, Waiter
 from fanout_apps.engine.log_shipper import LogShipper
+from fanout_apps.engine.scheduler.picker import Picker, Taker
+from fanout_apps.fanouts import traffic
 from fanout_apps.fanouts.catalog import publish
 from fanout_apps.fanouts.models import Worker
+from fanout_apps.fanouts.operations import invoke
 from fanout_apps.fanouts.statements import PRIORITY_CHANNEL, WORK_CHANNEL
 from fanout_apps.fanouts.transitions import claim, control, journal, leases, nesting, settle, waits
 from fanout_apps.fanouts.transitions.claim import (
@@ -36,6 +40,8 @@ from fanout_apps.fanouts.transitions.settle import (
     Settled,
 )
 from fanout_apps.tenants.callers import Caller
+from fanout_platform.contracts.base import Operation, R, Request
+from fanout_platform.contracts.runs import SIBLINGS
 from fanout_platform.db.connections import borrowed_connection, keep_own_connection, use_database
 from fanout_platform.db.statements import Query
 from fanout_platform.errors import Unavailable
@@ -68,9 +74,31 @@ WRITERS: dict[type, BatchFunction] = {
 }
 
 
-class Store(Protocol):
-    """Calls for claiming raise `Outage` while the database is away."""
+class Source(Protocol):
+    """Where a process's runs come from."""
 
+    @property
+    def knows_of_work(self) -> bool: ...
+
+    async def listen(self) -> None:
+        """Hear of new work, for ever."""
+
+    async def poll(self) -> None:
+        """Look for work that was not heard of."""
+
+    async def claim(self) -> bool:
+        """Start some runs. Gives whether to try again at once."""
+
+    def on_room(self) -> None:
+        """A slot has come free."""
+
+
+class Store(Protocol):
+    """Its async calls raise `Outage` while the database or the server is away."""
+
+    # A remote store's server asks for approvals and follows delegations before it hands out a run
+    # or takes its output. Such a worker has no database, and so none of the built-in capabilities.
+    is_remote: bool
     journal: Journal  # for reads, and for the built-in capabilities that use the database itself
     logs: LogShipper
 
@@ -82,14 +110,7 @@ class Store(Protocol):
     async def connect(self) -> None:
         """Wait for all that settling needs, so that the worker claims nothing it cannot finish."""
 
-    def hints(self) -> AsyncIterator[Hint]:
-        """Each lane that gets new work. Some may be missed."""
-
-    async def open_lanes(self, capabilities: list[int]) -> list[Hint]: ...
-    async def lanes_beside(self, runs: list[int], capabilities: list[int]) -> list[Hint]: ...
-    async def under_limits(self) -> UnderLimits: ...
-    async def claim(self, offers: list[Offer], slots: int) -> list[Claimed]: ...
-    async def claim_within_limits(self, offer: Offer) -> LimitedClaim: ...
+    def source(self, taker: Taker, capabilities: dict[int, Capability]) -> Source: ...
     async def held(self) -> list[leases.HeldOrStopping]: ...
     async def note_stopped(self, keys: Iterable[int]) -> None: ...
 
@@ -106,19 +127,31 @@ class Store(Protocol):
     ) -> None:
         """Queue an entry, from any thread. The future, if there is one, gets its answer."""
 
+    def read(self, caller: Caller, operation: Operation[R], request: Request) -> R:
+        """Call this on one of the journal's threads."""
+
     async def settle(self, outcomes: Sequence[Outcome]) -> None:
-        """Store outcomes of one type, given in key order. It waits out an outage."""
+        """Store outcomes of one type, given in key order."""
 
 
 class PostgresStore:
-    """Claims and settles have a connection each, so that neither waits for the other."""
+    """Claims and settles have connections of their own, so that neither waits for the other."""
 
-    def __init__(self, claimant: Claimant, alias: str = "default") -> None:
+    is_remote = False
+
+    def __init__(self, claimant: Claimant, alias: str = "default", connections: int = 1) -> None:
         self._claimant, self._alias = claimant, alias
-        self._claims, self._settles = Connection(alias), Connection(alias)
+        self._claims = Connections(alias, connections)
+        self._settles = Connections(alias, connections)
         self.journal = Journal(alias)
         self.logs = LogShipper(self.append)
         self._limits = ThreadPoolExecutor(1, "limits", self._prepare_thread)
+
+    def on_behalf_of(self, claimant: Claimant) -> Self:
+        """A store for another worker, which shares this one's connections and threads."""
+        store = copy(self)
+        store._claimant = claimant
+        return store
 
     def _prepare_thread(self) -> None:
         use_database(self._alias)
@@ -130,8 +163,7 @@ class PostgresStore:
         @borrowed_connection()
         def write() -> dict[int, Capability]:
             by_id = publish(declared, since)
-            name = f"{socket.gethostname()}:{os.getpid()}"
-            worker = self._claimant.worker
+            worker, name = self._claimant.worker, process_name()
             Worker.objects.create(id=worker, name=name, capability_ids=list(by_id), slots=slots)
             return by_id
 
@@ -141,6 +173,9 @@ class PostgresStore:
     async def connect(self) -> None:
         await self._settles.open()
         await self._claims.open()
+
+    def source(self, taker: Taker, capabilities: dict[int, Capability]) -> Picker:
+        return Picker(self, taker, {key: each.limit_key for key, each in capabilities.items()})
 
     async def hints(self) -> AsyncIterator[Hint]:
         async for notice in Connection(self._alias).listen(PRIORITY_CHANNEL, WORK_CHANNEL):
@@ -176,9 +211,7 @@ class PostgresStore:
         await self._claims.run(leases.note_stopped(self._claimant.worker, keys))
 
     async def give_back(self, attempts: Iterable[tuple[int, int]]) -> None:
-        cause = "the reply to its claim was lost"
-        setbacks = [Setback(*key, Kind.UNSTARTED, cause) for key in sorted(attempts)]
-        await self._claims.run(settle.set_back(setbacks))
+        await self._claims.run(settle.set_back(unheard_of(attempts)))
 
     def append(
         self,
@@ -189,23 +222,24 @@ class PostgresStore:
         future: Answer | None,
     ) -> None:
         item = nesting.Nested(caller, key, cast(Dispatch, entry)) if caller else (key, entry)
-        size = len(entry.value) if isinstance(entry, SaveStep) else 0
-        size = entry.size if isinstance(entry, Printed) else size
-        self.journal.add(WRITERS[type(entry)], Waiter(attempt, item, future, size))
+        self.journal.add(WRITERS[type(entry)], Waiter(attempt, item, future, size_of(entry)))
+
+    def read(self, caller: Caller, operation: Operation[R], request: Request) -> R:
+        reply = invoke(caller, operation, request)
+        if operation is SIBLINGS:
+            traffic.record(operation, request, reply, size=None)
+        return cast(R, reply)
 
     async def settle(self, outcomes: Sequence[Outcome]) -> None:
-        while True:
-            try:
-                return await self._write(outcomes)
-            except Outage:  # writes are fenced, so one whose reply was lost is simply sent again
-                continue
-            except psycopg.DataError as error:
-                if len(outcomes) > 1:  # one bad row must not fail its batch
-                    for outcome in outcomes:
-                        await self.settle([outcome])
-                    return None
+        try:
+            await self._write(outcomes)
+        except psycopg.DataError as error:
+            if len(outcomes) > 1:  # one bad row must not fail its batch
+                for outcome in outcomes:
+                    await self.settle([outcome])
+            else:
                 cause = f"The database refused its outcome ({error.sqlstate or 'bad data'})."
-                outcomes = [Setback(outcomes[0].run, outcomes[0].attempt, Kind.INVALID, cause)]
+                await self._write([Setback(*outcomes[0][:2], Kind.INVALID, cause)])
 
     async def _write(self, outcomes: Sequence[Any]) -> None:
         if isinstance(outcomes[0], Completion):
@@ -222,6 +256,22 @@ class PostgresStore:
         [settled] = await self._settles.run(ending)
         if settled.decided:
             await self._settles.run(control.end_decided(settled.decided))
+
+
+def process_name() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def size_of(entry: Entry[Any]) -> int:
+    """What an entry adds to its batch, if that can be much."""
+    if isinstance(entry, SaveStep):
+        return len(entry.value)
+    return entry.size if isinstance(entry, Printed) else 0
+
+
+def unheard_of(attempts: Iterable[tuple[int, int]]) -> list[Setback]:
+    cause = "the reply to its claim was lost"
+    return [Setback(*key, Kind.UNSTARTED, cause) for key in sorted(attempts)]
 
 
 def _hint(

@@ -7,11 +7,11 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from importlib import import_module
 from typing import NoReturn
-from uuid import UUID
 
 from fanout_apps.engine.apps import BUILT_IN_CAPABILITIES
 from fanout_apps.engine.heartbeat import TICK_SECONDS, Heartbeat, Stage
@@ -26,9 +26,8 @@ from fanout_apps.engine.runner.subprocesses import (
 from fanout_apps.engine.runner.watchdog import Watchdog
 from fanout_apps.engine.scheduler.claimer import Claimer
 from fanout_apps.engine.scheduler.settler import settle_forever
-from fanout_apps.engine.store import PostgresStore, Store
+from fanout_apps.engine.store import Store
 from fanout_apps.fanouts import traffic
-from fanout_apps.fanouts.transitions.claim import Claimant
 from fanout_platform.bootstrap import start_background
 from fanout_platform.data.summaries import clip_bytes
 from fanout_platform.db.base import DatabaseWrapper
@@ -43,7 +42,7 @@ PR_SET_PDEATHSIG = 1
 
 
 def work(
-    worker: UUID,
+    make_store: Callable[[], Store],
     heartbeat: Heartbeat,
     supervisor: int,
     sources: list[str],
@@ -62,11 +61,11 @@ def work(
         clean_forks()
         track_programs()
         capture.start_in_worker()
-        store = PostgresStore(Claimant(worker, isolated))
-        capabilities = store.register(_load(sources), since, slots)
+        store = make_store()
+        capabilities = store.register(_load(sources, store), since, slots)
         capture.start()
         DatabaseWrapper.in_worker = True
-        start_background()
+        start_background(loops=not store.is_remote)
         gc.freeze()
         loop = Loop()
         serving = loop.create_task(
@@ -95,9 +94,9 @@ def _exit() -> NoReturn:
     os._exit(0)
 
 
-def _load(sources: list[str]) -> list[Capability]:
+def _load(sources: list[str], store: Store) -> list[Capability]:
     with loading("the built-in capabilities"):
-        for module in BUILT_IN_CAPABILITIES:
+        for module in () if store.is_remote else BUILT_IN_CAPABILITIES:
             import_module(module)
     built_in = load_capabilities([])
     declared = load_capabilities(sources)
@@ -120,7 +119,7 @@ async def _serve(
     loops = [ticking, claimer.run(), settle_forever(claimer.slots, store)]
     loops.append(release_shared_connections(claimer.slots))
     if not isolated:
-        loops.append(claimer.listen())
+        loops.append(claimer.source.listen())
     heartbeat.stage = Stage.READY
     logger.info("Worker %d is ready, with %d slots", os.getpid(), slots)
     tasks = [asyncio.create_task(each) for each in loops]

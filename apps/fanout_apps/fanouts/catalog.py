@@ -5,16 +5,21 @@ from collections.abc import Collection
 from dataclasses import fields
 from datetime import datetime
 from fnmatch import fnmatchcase
+from typing import TypeVar
+
+from django.db.models import QuerySet
 
 from fanout_apps.fanouts.models import Capability, Throttle, Worker
 from fanout_apps.fanouts.statements import database_time
 from fanout_apps.tenants.callers import Caller
-from fanout_apps.tenants.models import Organization
+from fanout_apps.tenants.models import Organization, Tenant
 from fanout_platform.contracts.insight import CapabilitiesRequest, Catalog, CatalogEntry
 from fanout_platform.data import payloads
 from fanout_platform.data.summaries import clip
 from fanout_platform.db.transactions import Lock, locked
 from fanout_platform.sdk import capabilities as declarations
+
+D = TypeVar("D", bound=declarations.Capability)
 
 # Executions' drivers and their private steps. Callers can neither see nor dispatch them.
 INTERNAL = "agent.execution."
@@ -32,22 +37,28 @@ TITLES = {
 
 
 def publish(
-    declared: Collection[declarations.Capability], since: datetime | None = None
-) -> dict[int, declarations.Capability]:
+    declared: Collection[D], since: datetime | None = None, tenant: Tenant | None = None
+) -> dict[int, D]:
     """Write these to the catalog, where the newest wins, and return them by their row's id.
 
     They date from `since`, when their supervisor started. So an old host that replaces a process
-    during a deploy does not undo what a new host has declared.
+    during a deploy does not undo what a new host has declared. With a `tenant`, they and their
+    limit keys are that tenant's own.
     """
-    with locked((Lock.CATALOG, 0)):
+    with locked((Lock.CATALOG, tenant.id if tenant else 0)):
         since = since or database_time()
-        newer = dict(Capability.objects.filter(published_at__gt=since).values_list("name", "id"))
+        newer = dict(
+            Capability.objects.filter(tenant=tenant, published_at__gt=since).values_list(
+                "name", "id"
+            )
+        )
         by_id = {newer[each.name]: each for each in declared if each.name in newer}
         declared = [each for each in declared if each.name not in newer]
         keys = {each.limit_key for each in declared}
-        throttles = {key: Throttle.objects.get_or_create(key=key)[0] for key in sorted(keys)}
+        throttles = {key: _throttle(key, tenant) for key in sorted(keys)}
         for each in declared:
             row, _ = Capability.objects.update_or_create(
+                tenant=tenant,
                 name=each.name,
                 defaults={option: getattr(each, option) for option in OPTIONS}
                 | {
@@ -61,6 +72,12 @@ def publish(
         for throttle in throttles.values():
             _share_limits(throttle)
     return by_id
+
+
+def _throttle(key: str, tenant: Tenant | None) -> Throttle:
+    """No tenant's name has a space, so no tenant can spell another's key."""
+    key = f"{tenant.name} {key}" if tenant else key
+    return Throttle.objects.get_or_create(key=key, defaults={"tenant": tenant})[0]
 
 
 def _share_limits(throttle: Throttle) -> None:
@@ -84,9 +101,17 @@ def matches(name: str, globs: list[str]) -> bool:
     return not globs or any(fnmatchcase(name, glob) for glob in globs)
 
 
+def visible_to(tenant_id: int) -> QuerySet[Capability]:
+    """The installation's capabilities, and the tenant's own that none of those hides."""
+    shared = Capability.objects.filter(tenant=None)
+    return shared | Capability.objects.filter(tenant=tenant_id).exclude(
+        name__in=shared.values("name")
+    )
+
+
 def offered_to(tenant_id: int) -> list[Capability]:
     globs = Organization.objects.get(tenants=tenant_id).capabilities
-    return [each for each in Capability.objects.order_by("name") if is_allowed(each.name, globs)]
+    return [each for each in visible_to(tenant_id).order_by("name") if is_allowed(each.name, globs)]
 
 
 def capabilities(caller: Caller, request: CapabilitiesRequest) -> Catalog:

@@ -1,5 +1,6 @@
 -- name: rules
--- A tenant's limits, on one row for each of the named capabilities that exists.
+-- A tenant's limits, on one row for each of the named capabilities that exists for it.
+-- The installation's come last, so that each takes the place of a tenant's own of its name.
 SELECT o.name AS organization, o.width, o.depth, o.descendants, o.capabilities AS allowed, (
     -- include: rules_version
 ) AS version, c.id, c.name, c.input_schema, c.requires_approval
@@ -7,12 +8,15 @@ FROM (SELECT %(tenant)s::bigint AS tenant, %(names)s::text[] AS names) asked
 JOIN fanout_tenant t ON t.id = asked.tenant
 JOIN fanout_organization o ON o.id = t.organization_id
 LEFT JOIN fanout_capability c ON c.name = ANY(asked.names)
+    AND (c.tenant_id IS NULL OR c.tenant_id = asked.tenant)
+ORDER BY c.tenant_id NULLS LAST
 
 -- name: rules_version
 -- It needs `asked` (tenant, names), and changes with any row that `rules` reads for those.
 -- Two changes in one transaction have the same `xmin`, but differ in `ctid`.
 SELECT concat_ws(' ', o.xmin, o.ctid, ARRAY(
-    SELECT concat(xmin, ctid) FROM fanout_capability WHERE name = ANY(asked.names) ORDER BY name))
+    SELECT concat(xmin, ctid) FROM fanout_capability
+    WHERE name = ANY(asked.names) AND (tenant_id IS NULL OR tenant_id = asked.tenant) ORDER BY id))
 FROM fanout_tenant t JOIN fanout_organization o ON o.id = t.organization_id
 WHERE t.id = asked.tenant
 

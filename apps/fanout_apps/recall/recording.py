@@ -66,4 +66,4 @@ def _capability_id() -> int:
         "published_at": Now(),
     }
     with outside_callers_transaction():
-        return Capability.objects.get_or_create(name=RECORD.name, defaults=defaults)[0].id
+        return Capability.objects.get_or_create(defaults, tenant=None, name=RECORD.name)[0].id

@@ -1,6 +1,6 @@
-"""When a supervisor fires which schedules.
+"""When a housekeeper fires which schedules.
 
-Each sweep looks a little ahead, so that the supervisor can wake at the very time. It fires in
+Each sweep looks a little ahead, so that the housekeeper can wake at the very time. It fires in
 short turns between its other duties, and tenants take turns within those.
 """
 

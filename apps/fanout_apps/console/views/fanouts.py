@@ -44,7 +44,9 @@ class Filters(forms.Form):
         for name, options in {
             "status": [(each, each.replace("_", " ")) for each in get_args(FanoutStatus)],
             "tenant": [(each.name, each.name) for each in viewer.tenants.values()],
-            "capability": [(each.name, each.name) for each in viewer.capabilities.values()],
+            "capability": [
+                *{each.name: each.name for each in viewer.capabilities.values()}.items()
+            ],
             "age": [(key, label) for key, (label, _) in AGES.items()],
         }.items():
             field: Any = self.fields[name]

@@ -1,4 +1,4 @@
-"""Workers and capabilities. All tenants share them, so staff see those that can serve theirs."""
+"""Workers and capabilities. Staff see those that can serve their tenants."""
 
 from datetime import timedelta
 

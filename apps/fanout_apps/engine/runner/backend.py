@@ -9,13 +9,13 @@ from typing import Any, TypeVar, cast
 
 from fanout_apps.engine.journal import Answer, BatchFunction, Waiter
 from fanout_apps.engine.runner.attempt import Attempt
-from fanout_apps.fanouts import ids, traffic
-from fanout_apps.fanouts.operations import as_tenant, invoke
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.operations import as_tenant
 from fanout_apps.fanouts.transitions import approvals, nesting
 from fanout_apps.fanouts.transitions.journal import AttemptKey, by_name, revoked
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.base import Operation, R, Request, Role
-from fanout_platform.contracts.runs import SIBLINGS
+from fanout_platform.errors import FanoutError
 from fanout_platform.observability.tracing import current_traceparent
 from fanout_platform.sdk.context import Context, refuse_on_event_loop
 from fanout_platform.sdk.entries import Dispatch, Entry, LoadSteps, Pause, Progress
@@ -90,10 +90,8 @@ class FencedBackend:
 
     def read(self, operation: Operation[R], request: Request) -> R:
         refuse_on_event_loop()
-        reply = self._store.journal.call(self.attempt, invoke, self.caller, operation, request)
-        if operation is SIBLINGS:
-            traffic.record(operation, request, reply, size=None)
-        return cast(R, reply)
+        store = self._store
+        return store.journal.call(self.attempt, store.read, self.caller, operation, request)
 
     def dispatched(self, fanout_id: str) -> bool:
         return self.call(nesting.is_own, self.key, fanout_id)
@@ -104,6 +102,7 @@ class FencedBackend:
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function that is safe to repeat, in the run's tenant."""
         refuse_on_event_loop()
+        self._need_database()
         in_tenant = partial(as_tenant, self.caller, function)
         return self._store.journal.call(self.attempt, in_tenant, *arguments)
 
@@ -112,9 +111,16 @@ class FencedBackend:
 
     async def in_batch(self, function: BatchFunction, item: Any, size: int = 0) -> Any:
         """Have a function that is safe to repeat called with this item, and those of other runs."""
+        self._need_database()
         future = asyncio.get_running_loop().create_future()
         self._store.journal.add(function, Waiter(self.attempt, item, future, size))
         return await future
+
+    def _need_database(self) -> None:
+        if self._store.is_remote:
+            raise FanoutError(
+                "needs_database", "This needs the database, so a worker with --url cannot run it."
+            )
 
 
 def context_of(attempt: Attempt, scope: str = "") -> Context:

@@ -1,7 +1,6 @@
 """Calling user code, and turning whatever it does into an outcome."""
 
 from typing import Any
-from uuid import UUID
 
 from django import db
 
@@ -9,19 +8,16 @@ from fanout_apps.engine import observing
 from fanout_apps.engine.runner.attempt import Attempt, Pointing
 from fanout_apps.engine.runner.backend import FencedBackend, context_of
 from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.models import Fanout, Run
+from fanout_apps.fanouts.transitions import delegation
 from fanout_apps.fanouts.transitions.settle import Completion, Kind, Outcome, Parking, Setback
 from fanout_platform.data import payloads
 from fanout_platform.data.summaries import summarize
 from fanout_platform.errors import FanoutError
 from fanout_platform.sdk.outcomes import (
-    DELEGATED_SAMPLES,
-    POINTER,
     Fail,
     Parked,
     Retry,
     cause_of,
-    delegated_summary,
     is_pointer,
     signal_in,
     traceback_of,
@@ -31,7 +27,7 @@ from fanout_platform.sdk.outcomes import (
 async def run_async(attempt: Attempt) -> Outcome:
     try:
         observing.begin(attempt)
-        if attempt.capability.requires_approval:
+        if _checks_approval(attempt):
             backend = FencedBackend(attempt)
             await backend.in_thread(backend.check_approved)
         output = await _call(attempt)
@@ -47,8 +43,9 @@ def run_blocking(attempt: Attempt) -> Outcome:
     try:
         observing.begin(attempt)
         if attempt.delegated_to:
-            return resolve_delegation(attempt, attempt.delegated_to)
-        if attempt.capability.requires_approval:
+            backend = FencedBackend(attempt)
+            return backend.call(delegation.resolve, backend.key, attempt.delegated_to)
+        if _checks_approval(attempt):
             FencedBackend(attempt).check_approved()
         output = _call(attempt)
         outcome = _conclude(attempt, output)
@@ -73,7 +70,7 @@ def _conclude(attempt: Attempt, output: Any) -> Outcome:
         return Setback(attempt.run, attempt.number, Kind.INVALID, cause_of(refusal))
     if not isinstance(output, (dict, str, list)):  # a model's summary is in its JSON form
         output = payloads.loads(text)
-    kind = Pointing if is_pointer(output) else Completion
+    kind = Pointing if is_pointer(output) and not attempt.store.is_remote else Completion
     return kind(attempt.run, attempt.number, text, summarize(output, text))
 
 
@@ -96,28 +93,9 @@ def _raised(attempt: Attempt, error: BaseException) -> Outcome:
     )
 
 
+def _checks_approval(attempt: Attempt) -> bool:
+    return attempt.capability.requires_approval and not attempt.store.is_remote
+
+
 def follow_pointer(attempt: Attempt, done: Pointing) -> Outcome:
-    """Wait for the fan-out that an output points to. Unless this run dispatched it, it is data."""
-    fanout_id = str(payloads.loads(done.output)[POINTER])
-    fanout = ids.parse_uuid("fan", fanout_id)
-    if fanout and FencedBackend(attempt).dispatched(fanout_id):
-        return Parking(done.run, done.attempt, fanout, done.output)
-    return Completion(*done)
-
-
-def resolve_delegation(attempt: Attempt, delegated_to: UUID) -> Outcome:
-    return FencedBackend(attempt).call(_resolve, attempt, delegated_to)
-
-
-def _resolve(attempt: Attempt, delegated_to: UUID) -> Outcome:
-    fanout = Fanout.objects.get(uuid=delegated_to)
-    output = str(Run.objects.values_list("output", flat=True).get(id=attempt.run))
-    if not fanout.ended_at:  # a retry has reopened it
-        return Parking(attempt.run, attempt.number, delegated_to, output)
-    children = Run.objects.filter(id__range=fanout.run_keys).order_by("id")
-    shown = children.filter(status="completed") if fanout.completed else children
-    samples = shown.values_list("summary", flat=True)[:DELEGATED_SAMPLES]
-    summary = delegated_summary(fanout.state, fanout.completed, fanout.total, samples)
-    if fanout.total and (not fanout.completed or fanout.verdict == "failed"):
-        return Setback(attempt.run, attempt.number, Kind.INVALID, summary)
-    return Completion(attempt.run, attempt.number, output, summary)
+    return FencedBackend(attempt).call(delegation.follow_pointer, Completion(*done))

@@ -19,11 +19,11 @@ class Taken(NamedTuple):
 
 
 class Lanes:
-    def __init__(self) -> None:
+    def __init__(self, running: Counter[int] | None = None) -> None:
         # Each lane's floor, by tenant, priority and root. All but priorities are in turn order.
         self.floors: dict[int, dict[int, dict[int, dict[Lane, int]]]] = {}
         self.priorities: dict[int, int] = {}  # by root, where it is not 0
-        self.running: Counter[int] = Counter()
+        self.running = Counter() if running is None else running  # by tenant
 
     def __bool__(self) -> bool:
         return bool(self.floors)

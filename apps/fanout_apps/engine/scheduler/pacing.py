@@ -15,10 +15,9 @@ from contextlib import contextmanager
 
 from fanout_apps.engine.runner import ownership
 from fanout_apps.engine.runner.attempt import Attempt
-from fanout_apps.fanouts.transitions.claim import Offer
+from fanout_platform.contracts.limits import LARGEST_CLAIM
 from fanout_platform.sdk.capabilities import Capability
 
-LARGEST_CLAIM = 250
 BUSY_SECONDS = 0.01  # the processor time that one claim should bring
 HEAVY_SECONDS = 0.03  # an attempt that has used this much processor time is one that computes
 MOST_COMPUTING = 2  # of one capability at once; more would only take turns with the GIL
@@ -44,13 +43,14 @@ class Pacer:
             return False
         return self._paced_until.get(capability, 0) < time.monotonic() + BURST_SECONDS
 
-    def trim(self, offers: list[Offer], capabilities: Mapping[int, Capability]) -> list[Offer]:
-        """Cut each tenant's share to suit its costliest lane, so that its lanes get equal turns."""
-        shares: dict[int, int] = {}
-        for tenant, key, share in {(o.lane.tenant, o.lane.capability, o.share) for o in offers}:
-            wanted = self._for_one(capabilities[key])
-            shares[tenant] = min(shares.get(tenant, LARGEST_CLAIM), share, wanted)
-        return [Offer(lane, floor, shares[lane.tenant]) for lane, floor, _ in offers]
+    def most(self, capability: Capability) -> int:
+        """How many of its runs one claim should bring."""
+        if capability in self._computing or min(self._heavy.get(capability, [0])):
+            return 1
+        if (cost := self._costs.get(capability)) is None:
+            guess = self._guesses.get(capability)
+            return min(guess, _claim_for(_cost_so_far(capability))) if guess else 1
+        return _claim_for(cost)
 
     @contextmanager
     def starting(self, capability: Capability, runs: int) -> Iterator[None]:
@@ -94,13 +94,6 @@ class Pacer:
         elif self._heavy:
             self._heavy.pop(attempt.capability, None)
             self._paced_until.pop(attempt.capability, None)
-
-    def _for_one(self, capability: Capability) -> int:
-        if capability in self._computing or min(self._heavy.get(capability, [0])):
-            return 1
-        if (cost := self._costs.get(capability)) is None:
-            return min(self._guesses.get(capability, 1), _claim_for(_cost_so_far(capability)))
-        return _claim_for(cost)
 
 
 def _claim_for(cost: float) -> int:

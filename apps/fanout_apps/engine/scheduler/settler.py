@@ -1,8 +1,10 @@
 """Storing outcomes: whatever has finished, in one statement and with no timer."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from operator import itemgetter
 
+from fanout_apps.engine.connection import Outage
 from fanout_apps.engine.runner.slots import Slots
 from fanout_apps.engine.store import Store
 from fanout_apps.fanouts.transitions.settle import Completion, Outcome, Parking, Setback
@@ -20,8 +22,15 @@ async def settle_forever(slots: Slots, store: Store) -> None:
         outcomes.sort(key=itemgetter(0))
         for kind in (Completion, Parking, Setback):
             for batch in _batches([each for each in outcomes if type(each) is kind]):
-                await store.settle(batch)
+                await _settle(batch, store)
                 slots.release(each[:2] for each in batch)
+
+
+async def _settle(batch: list[Outcome], store: Store) -> None:
+    """Writes are fenced, so one whose reply was lost is simply sent again."""
+    while True:
+        with suppress(Outage):
+            return await store.settle(batch)
 
 
 def _batches(outcomes: list[Outcome]) -> Iterator[list[Outcome]]:

@@ -5,14 +5,16 @@ import signal
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.process import BaseProcess
 from uuid import UUID
 
 from fanout_apps.engine.heartbeat import INTERRUPT, SILENCE_SECONDS, Heartbeat, Stage
 from fanout_apps.engine.runner.slots import timed_out_after
 from fanout_apps.engine.runner.subprocesses import descendants_of, kill_all
+from fanout_apps.engine.supervisor.link import Link
 from fanout_apps.fanouts.transitions import leases
-from fanout_apps.fanouts.transitions.settle import Kind, take_back
+from fanout_apps.fanouts.transitions.settle import Kind
 
 # A process cannot free itself if its loop is blocked and its watchdog has failed for this long.
 WEDGED_SECONDS = 5
@@ -26,6 +28,7 @@ class WorkerProcess:
     process: BaseProcess
     heartbeat: Heartbeat
     isolated: bool
+    link: Link
     killed: bool = False
     wedged: bool = False
     cleared_at: float | None = None
@@ -60,7 +63,7 @@ class WorkerProcess:
         """
         heartbeat = self.heartbeat
         earlier_beat, self._beat_at_last_look = self._beat_at_last_look, heartbeat.beat
-        executing, runs = set(heartbeat.executing), leases.held_by(self.id)
+        executing, runs = set(heartbeat.executing), self.link.held_by(self.id)
         fenced = executing.intersection(heartbeat.executing) - {0, *(run.id for run in runs)}
         overdue = [run for run in runs if run.overdue_timeout]
         if heartbeat.beat != earlier_beat or not (overdue or fenced):
@@ -80,7 +83,7 @@ class WorkerProcess:
 
     def free_runs(self) -> None:
         """Put back what a dead process held."""
-        runs = leases.held_by(self.id)
+        runs, take_back = self.link.held_by(self.id), partial(self.link.take_back, self.id)
         if self.heartbeat.stage == Stage.DONE or self.cleared_at:
             take_back(runs, Kind.UNSTARTED, "its worker exited before it heard of the claim")
         elif self.wedged:
@@ -91,10 +94,8 @@ class WorkerProcess:
             take_back(runs, Kind.DRAINED, "its worker was stopped before it finished")
         else:
             take_back(runs, _blame(runs), f"its worker process {self.fate}")
-        leases.note_stopped(self.id).run()
-        if not self.cleared_at:
-            leases.retire_worker(self.id)
-            self.cleared_at = time.monotonic()
+        self.link.retire(self.id)
+        self.cleared_at = self.cleared_at or time.monotonic()
 
     @property
     def fate(self) -> str:

@@ -12,32 +12,25 @@ import time
 import uuid
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from multiprocessing import Value, connection
 from queue import SimpleQueue
 from typing import Any
 from uuid import UUID
 
-import psycopg
-from django.conf import settings
 from django_q.brokers import Broker
 from django_q.cluster import Sentinel
 from django_q.worker import worker as task_host
 
-from fanout_apps.engine.apps import TIMERS
 from fanout_apps.engine.heartbeat import Heartbeat, Stage
+from fanout_apps.engine.supervisor.link import Link, PostgresLink
 from fanout_apps.engine.supervisor.process import WorkerProcess
 from fanout_apps.engine.worker import work
-from fanout_apps.fanouts.statements import database_time
-from fanout_apps.fanouts.transitions import leases
-from fanout_apps.fanouts.transitions.sweep import PATIENCE, SWEEP_SECONDS, Sweeper
-from fanout_platform.db import capacity
+from fanout_apps.fanouts.transitions.claim import Claimant
+from fanout_apps.fanouts.transitions.sweep import SWEEP_SECONDS
 from fanout_platform.db.connections import (
-    borrowed_connection,
     close_connections,
-    connection_parameters,
 )
-from fanout_platform.db.sessions import PooledConnection
-from fanout_platform.db.transactions import locked, unless_locked
 from fanout_platform.errors import FanoutError, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -49,13 +42,14 @@ MOST_RETIRING = 2  # for each process that serves
 LONGEST_BACKOFF_SECONDS = 5
 
 
-def supervise(sources: list[str], processes: int, concurrency: int) -> None:
+def supervise(
+    sources: list[str], processes: int, concurrency: int, link: Link | None = None
+) -> None:
     """Run workers until SIGTERM or Ctrl-C, then drain them. A second signal ends the drain."""
-    with borrowed_connection():
-        leases.busy_slots()  # this fails at once on a wrong or unmigrated database
-        started_at = database_time()
+    link = link or PostgresLink()
+    started_at = link.start()
     gc.freeze()  # a fork whose collector walked these objects would copy every page of them
-    Supervisor(sources, processes, concurrency, started_at).guard()
+    Supervisor(link, sources, processes, concurrency, started_at).guard()
 
 
 class Supervisor(Sentinel):  # type: ignore[misc]
@@ -65,19 +59,17 @@ class Supervisor(Sentinel):  # type: ignore[misc]
     """
 
     def __init__(
-        self, sources: list[str], processes: int, concurrency: int, started_at: datetime
+        self, link: Link, sources: list[str], processes: int, concurrency: int, started_at: datetime
     ) -> None:
         super().__init__(threading.Event(), threading.Event(), uuid.uuid4(), Broker(), start=False)
         self.sources, self.pool_size, self.concurrency = sources, processes, concurrency
-        self.started_at = started_at
+        self.link, self.started_at = link, started_at
         self.workers: list[WorkerProcess] = []
         self.departed: list[WorkerProcess] = []
-        self.timers = [make() for make in TIMERS]
-        self.sweeper = Sweeper()
-        self.renewer = Renewer(lambda: [worker.id for worker in self.workers.copy()])
+        self.renewer = Renewer(link, self._ids)
         self.stop_signals = self.isolated_runs = 0
         self.tend_at = self.spawn_at = self.backoff = 0.0
-        self.has_served = self.is_cut_off = False
+        self.has_served = False
         for signum in (signal.SIGTERM, signal.SIGINT):
             signal.signal(signum, self._on_stop_signal)
         signal.signal(signal.SIGTSTP, self._on_ctrl_z)
@@ -86,15 +78,15 @@ class Supervisor(Sentinel):  # type: ignore[misc]
         self.renewer.start()
         try:
             while self.workers or not self.stop_signals:
+                if self.renewer.refusal:
+                    raise self.renewer.refusal
                 self._watch_processes()
-                self._tend_database()
+                self._tend()
                 pause = GUARD_SECONDS
                 if not self.stop_signals:
                     self._retire_stuck()
                     self._fill_pool()
-                if not (self.stop_signals or self.is_cut_off):
-                    self._fire_timers()
-                    pause = min([pause, *(timer.seconds_left() for timer in self.timers)])
+                    pause = min(pause, self.link.fire_timers())
                 connection.wait([each.process.sentinel for each in self.workers], pause)
         finally:
             for worker in self.workers:
@@ -103,7 +95,16 @@ class Supervisor(Sentinel):  # type: ignore[misc]
     def spawn_worker(self, *, isolated: bool = False) -> None:
         slots = 1 if isolated else self.concurrency
         worker, heartbeat = uuid.uuid4(), Heartbeat.shared(slots)
-        arguments = (worker, heartbeat, os.getpid(), self.sources, self.started_at, slots, isolated)
+        make_store = partial(self.link.store_for, Claimant(worker, isolated))
+        arguments = (
+            make_store,
+            heartbeat,
+            os.getpid(),
+            self.sources,
+            self.started_at,
+            slots,
+            isolated,
+        )
         tasks: SimpleQueue[dict[str, Any]] = SimpleQueue()
         tasks.put({"name": "claim loop", "func": work, "args": arguments, "kwargs": {}})
         if not self.renewer.lock.acquire(timeout=GUARD_SECONDS):
@@ -111,7 +112,7 @@ class Supervisor(Sentinel):  # type: ignore[misc]
         try:
             close_connections()  # the forked process must not inherit open connections
             process = self.spawn_process(task_host, tasks, SimpleQueue(), Value("f", -1), None)
-            self.workers.append(WorkerProcess(worker, process, heartbeat, isolated))
+            self.workers.append(WorkerProcess(worker, process, heartbeat, isolated, self.link))
         finally:
             self.renewer.lock.release()
 
@@ -172,54 +173,33 @@ class Supervisor(Sentinel):  # type: ignore[misc]
             self.spawn_worker(isolated=True)
         self.isolated_runs = 0
 
-    def _fire_timers(self) -> None:
-        for timer in self.timers:
-            try:
-                timer.fire()
-            except Unavailable as outage:
-                logger.warning("A timer will be tried again. %s", outage.detail)
-                self.tend_at = 0
-            except Exception:
-                logger.exception("A timer failed")
-
-    def _tend_database(self) -> None:
-        if time.monotonic() < self.tend_at:
-            return
-        self.tend_at = time.monotonic() + min(SWEEP_SECONDS, settings.FANOUT_LEASE_SECONDS / 5)
-        try:
-            with borrowed_connection():
-                self._tend()
-            self.is_cut_off = False
-        except Unavailable as outage:
-            if not self.is_cut_off:
-                logger.warning("Cannot sweep, and will keep trying. %s", outage.detail)
-            self.is_cut_off = True
-        except Exception:  # raising would end the supervisor, and kill every worker process
-            logger.exception("The sweep failed")
-
     def _tend(self) -> None:
-        workers = [worker.id for worker in self.workers]
+        if time.monotonic() >= self.tend_at:
+            self.tend_at = time.monotonic() + min(SWEEP_SECONDS, self.link.lease_seconds / 5)
+            self.link.tend(self._look_after_processes)
+
+    def _look_after_processes(self) -> None:
         for worker in self.departed:
-            with unless_locked(), locked(patience=PATIENCE):
+            with self.link.freeing():
                 worker.free_runs()
         self.departed = [worker for worker in self.departed if not worker.is_cleared]
         for worker in self.workers:
             if worker.is_silent:
                 worker.stop_blocking_code()
         starting = sum(each.isolated and not each.heartbeat.beat for each in self.workers)
-        self.isolated_runs = leases.runs_to_isolate(workers) - starting
-        for timer in self.timers:
-            timer.look_ahead()
-        self.sweeper.tick()
+        self.isolated_runs = self.link.runs_to_isolate(self._ids()) - starting
+
+    def _ids(self) -> list[UUID]:
+        return [worker.id for worker in self.workers.copy()]
 
 
 class Renewer:
     """Renews leases on a thread and a connection of its own, so that nothing holds it up."""
 
-    def __init__(self, workers: Callable[[], list[UUID]]) -> None:
-        self._workers = workers
-        self._connection: PooledConnection | None = None
+    def __init__(self, link: Link, workers: Callable[[], list[UUID]]) -> None:
+        self._link, self._workers = link, workers
         self._is_cut_off = False
+        self.refusal: FanoutError | None = None  # why there will never be another renewal
         # Hold this to fork. A child would inherit the locks that libpq has taken, still locked.
         self.lock = threading.Lock()
 
@@ -227,24 +207,18 @@ class Renewer:
         threading.Thread(target=self._run, name="renewer", daemon=True).start()
 
     def _run(self) -> None:
-        while True:
+        while not self.refusal:
             with self.lock:
                 self._renew()
-            time.sleep(min(RENEW_SECONDS, settings.FANOUT_LEASE_SECONDS / 5))
+            time.sleep(min(RENEW_SECONDS, self._link.lease_seconds / 5))
 
     def _renew(self) -> None:
         try:
-            if self._connection is None:
-                self._connection = PooledConnection.connect(**connection_parameters())
-            renewal = leases.renew(self._workers())
-            # It is not prepared, since a plan made while the table was empty would be kept.
-            self._connection.execute(renewal.text, renewal.parameters, prepare=False)
+            self._link.renew(self._workers())
             self._is_cut_off = False
-        except psycopg.Error as error:
+        except Unavailable as outage:
             if not self._is_cut_off:
-                cause = capacity.explained(error)
-                logger.warning("Cannot renew leases, and will keep trying. PostgreSQL: %s", cause)
+                logger.warning("Cannot renew leases, and will keep trying. %s", outage.detail)
             self._is_cut_off = True
-            if self._connection is not None:
-                self._connection.close()
-                self._connection = None
+        except FanoutError as refusal:
+            self.refusal = refusal

@@ -1,4 +1,8 @@
-"""What workers offer. All tenants share it."""
+"""What workers offer.
+
+A row with no tenant is the installation's, which all tenants share. The others are those of remote
+workers, and exist for their one tenant.
+"""
 
 from collections import Counter
 from datetime import timedelta
@@ -8,13 +12,18 @@ from typing import ClassVar, Self
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.db.models import Q
 from django.db.models.functions import Now
+
+from fanout_apps.fanouts.models.fields import UNCHECKED
+from fanout_apps.tenants.models import Tenant
 
 
 class Throttle(models.Model):
     """The limits that capabilities with one `limit_key` share."""
 
-    key = models.TextField(unique=True)
+    tenant = models.ForeignKey(Tenant, null=True, **UNCHECKED)
+    key = models.TextField(unique=True)  # a tenant's starts with the tenant's name
     concurrency = models.IntegerField(null=True)
     rate_starts = models.IntegerField(null=True)
     rate_seconds = models.IntegerField(null=True)
@@ -40,7 +49,8 @@ class ThrottledStart(models.Model):
 
 class Capability(models.Model):
     id = models.AutoField(primary_key=True)
-    name = models.TextField(unique=True)
+    tenant = models.ForeignKey(Tenant, null=True, **UNCHECKED)
+    name = models.TextField()
     description = models.TextField()
     input_schema = models.TextField()
     timeout = models.FloatField()
@@ -57,6 +67,12 @@ class Capability(models.Model):
     class Meta:
         db_table = "fanout_capability"
         verbose_name_plural = "capabilities"
+        constraints = [
+            models.UniqueConstraint(
+                name="capability_once", fields=["name"], condition=Q(tenant=None)
+            ),
+            models.UniqueConstraint(name="capability_once_each", fields=["tenant", "name"]),
+        ]
 
     def __str__(self) -> str:
         return self.name
@@ -82,6 +98,13 @@ class Worker(models.Model):
     started_at = models.DateTimeField(db_default=Now())
     seen_at = models.DateTimeField(db_default=Now())
     ended_at = models.DateTimeField(null=True)
+
+    # Only a remote worker has these.
+    tenant = models.ForeignKey(Tenant, null=True, **UNCHECKED)
+    key_id = models.TextField(null=True, help_text="The only key that may act as it.")
+    gated_ids = ArrayField(models.IntegerField(), null=True, help_text="They need an approval.")
+    isolated = models.BooleanField(db_default=False)
+    last_claim = models.BigIntegerField(db_default=0, help_text="Its number, which only rises.")
 
     objects: ClassVar[models.Manager[Self]] = models.Manager()
     live: ClassVar[LiveWorkers] = LiveWorkers()

@@ -100,7 +100,7 @@ def _diagnose(
     if room := headroom(tenant_id, group.capability_id):
         limits = facts | room._asdict() | {"seconds": math.ceil(room.opens_in)}
         if room.held_for:
-            return "rate_limited", limits | {"on_hold": True}
+            return "rate_limited", limits | {"on_hold": True, "is_own": able[0].tenant_id}
         if room.tenant_is_full:
             return "tenant_limit", limits
         if room.key_is_full:
@@ -192,9 +192,7 @@ WORDING: dict[ReasonCode, tuple[str, str]] = {
     ),
     "running": ("{capability} is running.", "Wait, or stop it: fanout cancel {fanout}"),
 }
-ON_HOLD = (
-    "{key} is on hold for every tenant, for {seconds} s more, because a run was told to back off."
-)
+ON_HOLD = "{key} is on hold{whom}, for {seconds} s more, because a run was told to back off."
 NO_WORKER_FOR_EXECUTION = (
     "No live worker can run {capability}.",
     "Start one, with FANOUT_MODEL set if it needs a model, and --workloads DIR if it is of a "
@@ -210,7 +208,8 @@ def lifting(limit_key: str) -> str:
 def worded(code: ReasonCode, capability: str, **facts: Any) -> tuple[str, str]:
     detail, remedy = WORDING[code]
     if facts.get("on_hold"):
-        return ON_HOLD.format(**facts), lifting(facts["key"])
+        whom = "" if facts.get("is_own") else " for every tenant"
+        return ON_HOLD.format(whom=whom, **facts), lifting(facts["key"])
     if (title := title_of(capability)) != capability:
         detail, remedy = NO_WORKER_FOR_EXECUTION if code == "no_worker" else (detail, remedy)
         capability = f"The {title}" if detail.startswith("{capability}") else f"the {title}"

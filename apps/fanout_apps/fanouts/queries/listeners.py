@@ -14,7 +14,7 @@ import psycopg
 from fanout_apps.fanouts.statements import ENDED_CHANNEL, SQL
 from fanout_platform.contracts.watching import MOST_ACTIVE
 from fanout_platform.db.connections import connection_parameters
-from fanout_platform.db.sessions import JournalConnection, PooledConnection
+from fanout_platform.db.sessions import IndexedConnection, PooledConnection
 
 logger = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ class Changes(Listener):
     def _listen(self) -> None:
         while True:
             try:
-                with JournalConnection.connect(**connection_parameters()) as connection:
+                with IndexedConnection.connect(**connection_parameters()) as connection:
                     self._poll_while_watched(connection)
             except psycopg.Error as error:
                 logger.debug("Not polling for changes: %s", error)

@@ -57,4 +57,6 @@ def runs_to_isolate(workers: list[UUID]) -> int:
 
 
 def retire_worker(worker: UUID) -> None:
+    """Its process has ended, with all of its code."""
+    note_stopped(worker).run()
     SQL.run("retire_worker", worker=worker)

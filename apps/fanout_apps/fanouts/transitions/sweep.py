@@ -4,9 +4,7 @@ Every step is safe to run in several places at once, so there is no lock for a f
 A step passes over what is locked, and a later sweep comes back to it.
 """
 
-import logging
 import random
-import threading
 import time
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,11 +14,7 @@ from django.conf import settings
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.transitions.control import end_stopped_runs
 from fanout_apps.fanouts.transitions.settle import Kind, Settled, take_back
-from fanout_platform.db.connections import borrowed_connection
 from fanout_platform.db.transactions import locked, unless_locked
-from fanout_platform.errors import Unavailable
-
-logger = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 0.5
 # A supervisor also watches its processes, so a backlog of stopped trees must not take all its time.
@@ -111,14 +105,3 @@ class Sweeper:
         self.last_contact = now
         self.checked_up_to = among[-1] if len(among) == CHECKED_AT_ONCE else 0
         sweep(reclaim=now >= self.reclaims_from, stopping_seconds=STOPPING_SECONDS, among=among)
-
-    def run(self, stop: threading.Event) -> None:
-        """The loop for a process that has a thread to spare."""
-        while not stop.wait(SWEEP_SECONDS):
-            try:
-                with borrowed_connection():
-                    self.tick()
-            except Unavailable as outage:
-                logger.warning("Cannot sweep: %s", outage.detail)
-            except Exception:
-                logger.exception("The sweep failed")
