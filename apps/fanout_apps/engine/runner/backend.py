@@ -91,7 +91,8 @@ class FencedBackend:
     def read(self, operation: Operation[R], request: Request) -> R:
         refuse_on_event_loop()
         store = self._store
-        return store.journal.call(self.attempt, store.read, self.caller, operation, request)
+        reply = store.journal.call(self.attempt, store.read, self.caller, operation, request)
+        return cast(R, reply)
 
     def dispatched(self, fanout_id: str) -> bool:
         return self.call(nesting.is_own, self.key, fanout_id)
