@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+DJANGO6 := .venv-django6
+DJANGO6_VERSION := 6.1.4
 # Each process takes whole files, in the order that tests/conftest.py gives them.
 PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: bench chaos chaos-tools install demo up test pytest quick bytecode lint format lock chromium screenshot reference
+.PHONY: bench chaos chaos-tools django6 install demo up test pytest quick bytecode lint format lock chromium screenshot reference
 
 install: $(INSTALLED)
 
@@ -14,6 +16,17 @@ $(BIN)/uv:
 
 $(INSTALLED): $(BIN)/uv requirements.lock pyproject.toml
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.lock -e .
+	touch $@
+
+# The same pins and this checkout on Django 6, which needs Python 3.12. tests/projects runs it.
+django6: $(DJANGO6)/installed
+
+$(DJANGO6)/installed: $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear $(DJANGO6) --python "$$($(BIN)/python -c \
+		'from fanout_platform.local import conda; print(conda.install("python", "python 3.12.*"))')/bin/python"
+	grep -v '^django==' requirements.lock > $(DJANGO6)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(DJANGO6) -c $(DJANGO6)/pins.txt \
+		django==$(DJANGO6_VERSION) -e .
 	touch $@
 
 demo: install
@@ -26,7 +39,7 @@ up: install
 test: bytecode chromium chaos-tools
 	$(MAKE) --no-print-directory -j 2 lint pytest
 
-pytest: bytecode
+pytest: bytecode django6
 	$(PYTEST)
 
 quick: bytecode

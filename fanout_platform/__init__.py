@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fanout_platform.sdk.context import Context
 
 __all__ = [
+    "DJANGO_APPS",
     "AsyncClient",
     "Client",
     "Context",
@@ -21,6 +22,22 @@ __all__ = [
     "NotFound",
     "Retry",
     "capability",
+]
+# Only Fanout's own, so that none can be in a project's INSTALLED_APPS already.
+DJANGO_APPS = [
+    "fanout_apps.tenants",
+    "fanout_apps.fanouts",
+    "fanout_apps.recall",
+    "fanout_apps.graph",
+    "fanout_apps.engine",
+    "fanout_apps.telemetry",
+    "fanout_apps.executions",
+    "fanout_apps.schedules",
+    "fanout_apps.agents",
+    "fanout_apps.upkeep",
+    "fanout_apps.api",
+    "fanout_apps.console",
+    "fanout_platform",
 ]
 _HOMES = {
     "AsyncClient": "client",

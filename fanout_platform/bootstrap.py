@@ -13,7 +13,7 @@ LOOPS: set[Callable[[], None]] = set()
 
 
 def set_up_django(*, database: bool = True) -> None:
-    """Safe to call again, and inside a Django project whose settings extend Fanout's.
+    """Safe to call again, and inside a Django project that has Fanout's apps.
 
     Without `database`, the embedded one is not started.
     """
@@ -26,12 +26,12 @@ def set_up_django(*, database: bool = True) -> None:
     if "fanout_apps.fanouts" not in settings.INSTALLED_APPS:
         raise FanoutError(
             "wrong_settings",
-            f"This program's Django settings lack Fanout's apps. Use Client(url, api_key), which "
-            f"works anywhere, or make the settings extend {SETTINGS}.",
+            "This program's Django settings lack Fanout's apps. Use Client(url, api_key), which "
+            "works anywhere, or add fanout_platform.DJANGO_APPS to INSTALLED_APPS.",
         )
     if not apps.ready:
-        if database and settings.FANOUT_EMBEDDED_DATABASE:
-            settings.FANOUT_EMBEDDED_DATABASE.start()
+        if database and (embedded := getattr(settings, "FANOUT_EMBEDDED_DATABASE", None)):
+            embedded.start()
         django.setup()
 
 

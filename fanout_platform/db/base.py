@@ -4,13 +4,16 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC
 from typing import Any
 
 import psycopg
 from django.db.backends.postgresql import base
+from django.utils.functional import cached_property
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from fanout_platform.db import capacity
+from fanout_platform.db.configuration import OWN
 
 APPLICATION = "application"
 # After a pool has found the database short of connections, it opens none for this long.
@@ -26,7 +29,7 @@ class _Pool:
     frugal_until: float | None = None
 
 
-_pools: dict[tuple[str, str], _Pool] = {}
+_pools: dict[tuple[object, ...], _Pool] = {}
 # A pool's threads do not survive a fork, and its sockets are still the parent's.
 os.register_at_fork(after_in_child=_pools.clear)
 
@@ -42,8 +45,23 @@ class DatabaseWrapper(base.DatabaseWrapper):
     pool_name = APPLICATION
 
     @property
+    def is_own(self) -> bool:
+        """Otherwise it only pools a project's connections in a worker."""
+        return OWN in self.settings_dict
+
+    @cached_property
+    def timezone(self) -> Any:
+        """Fanout's times have a zone even where the project's have none."""
+        return super().timezone or (UTC if self.is_own else None)
+
+    @cached_property
+    def timezone_name(self) -> str:
+        return "UTC" if self.timezone is UTC else super().timezone_name
+
+    @property
     def _shared(self) -> _Pool:
-        key = self.alias, self.pool_name
+        # A test run gives the same alias another database's name.
+        key = self.alias, self.settings_dict["NAME"], self.is_own, self.pool_name
         return _pools.get(key) or _pools.setdefault(key, _Pool())
 
     @property
@@ -61,9 +79,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
     def close_pool(self) -> None:
         """Close every pool of this database, as Django expects before it drops one after tests."""
-        for shared in list(_pools.values()):
-            if pool := shared.by_alias.pop(self.alias, None):
-                pool.close()
+        close_pools(self.alias)
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         if self.in_worker and self.pool and self.pool_name == APPLICATION:
@@ -143,6 +159,12 @@ class DatabaseWrapper(base.DatabaseWrapper):
                 )
                 raise psycopg.OperationalError("Few connections are left.")
         return super()._configure_connection(connection)  # type: ignore[misc]
+
+
+def close_pools(alias: str) -> None:
+    for shared in list(_pools.values()):
+        if pool := shared.by_alias.pop(alias, None):
+            pool.close()
 
 
 def has_hung_up(connection: psycopg.Connection[Any]) -> bool:

@@ -1,34 +1,92 @@
-"""Borrowing connections, and turning an outage into a refusal."""
+"""Borrowing connections, and turning an outage into a refusal.
+
+A project's database has Django's stock backend. While Fanout works on a thread, a connection of its
+own stands in for the project's under the same alias, unless that one is in a transaction to join.
+"""
 
 import math
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 import psycopg
 from django import db
+from django.conf import settings
 
-from fanout_platform.db import capacity
-from fanout_platform.db.base import DatabaseWrapper
+from fanout_platform.db import capacity, routing
+from fanout_platform.db.base import DatabaseWrapper, close_pools
+from fanout_platform.db.configuration import OWN, for_fanout, pooled
 from fanout_platform.db.sessions import IndexedConnection
-from fanout_platform.errors import Unavailable
+from fanout_platform.errors import FanoutError, Unavailable
+
+STOCK_ENGINE = "django.db.backends.postgresql"
+
+
+def current() -> Any:
+    """This thread's connection to Fanout's database. Use it in place of `django.db.connection`."""
+    try:
+        return db.connections[routing.alias()]
+    except db.utils.ConnectionDoesNotExist:
+        raise FanoutError("wrong_settings", str(routing.fault())) from None
+
+
+def new_connection(alias: str | None = None) -> DatabaseWrapper:
+    """One of Fanout's own, not yet connected, to the database that the project's alias names."""
+    if fault := routing.fault():
+        raise FanoutError("wrong_settings", fault)
+    given = db.connections.settings[alias := alias or routing.alias()]
+    return DatabaseWrapper(given if OWN in given else for_fanout(given), alias)
+
+
+@contextmanager
+def standing_in(connection: DatabaseWrapper) -> Iterator[None]:
+    """Set this thread's connection aside, with any transaction, and use that one meanwhile."""
+    theirs, db.connections[routing.alias()] = current(), connection
+    try:
+        yield
+    finally:
+        db.connections[routing.alias()] = theirs
+        connection.close()
 
 
 def in_transaction() -> bool:
-    wrapper = db.connections["default"]
-    return wrapper.in_atomic_block or not (wrapper.connection is None or wrapper.autocommit)
+    wrapper = current()
+    return bool(wrapper.in_atomic_block or not (wrapper.connection is None or wrapper.autocommit))
+
+
+@contextmanager
+def own_or_joined() -> Iterator[None]:
+    """Work on a connection of Fanout's own, unless the project's is in a transaction."""
+    wrapper = current()
+    if OWN in wrapper.settings_dict or (wrapper.vendor == "postgresql" and in_transaction()):
+        yield
+    else:
+        with standing_in(new_connection()):
+            yield
 
 
 @contextmanager
 def borrowed_connection() -> Iterator[None]:
     """Give the connection back afterwards, and turn an outage into `Unavailable`."""
-    connection: Any = db.connections["default"]
+    with own_or_joined():
+        connection = current()
+        try:
+            with refusing_in_outages(connection):
+                yield
+        finally:
+            if not in_transaction():
+                connection.close()
+
+
+@contextmanager
+def refusing_in_outages(connection: Any) -> Iterator[None]:
     try:
         yield
     except (db.OperationalError, db.InterfaceError, db.InternalError) as error:
-        if connection.connection is not None and connection.connection.closed:
+        if getattr(connection.connection, "closed", False) and connection.pool:
             connection.pool.drain()  # its other connections have most likely gone too
         cause = capacity.explained(error)
         raise Unavailable("database_unavailable", f"PostgreSQL: {cause}") from error
@@ -38,41 +96,62 @@ def borrowed_connection() -> Iterator[None]:
                 "not_migrated", "The database lacks Fanout's tables. Run: fanout migrate"
             ) from error
         raise
-    finally:
-        if not in_transaction():
-            connection.close()
+
+
+def pending_migrations() -> list[Any]:
+    """Fanout's, with those that they need. Settings that extend Fanout's add the project's."""
+    from django.db.migrations.executor import MigrationExecutor
+
+    executor, ours = MigrationExecutor(current()), routing.app_labels()
+    leaves = executor.loader.graph.leaf_nodes()
+    targets = [leaf for leaf in leaves if settings.FANOUT_STANDALONE or leaf[0] in ours]
+    return [migration for migration, _ in executor.migration_plan(targets)]
 
 
 @cache  # a success is kept and a refusal is not
 def check_migrated() -> None:
-    from django.db.migrations.executor import MigrationExecutor
-
-    executor = MigrationExecutor(db.connection)
-    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+    if pending_migrations():
         raise Unavailable("not_migrated", "The database lacks migrations. Run: fanout migrate")
 
 
-def connection_parameters(alias: str = "default") -> dict[str, Any]:
+def connection_parameters(alias: str | None = None) -> dict[str, Any]:
     """psycopg's arguments for a connection outside the pool, such as a listener's."""
-    wrapper: Any = db.connections[alias]
+    wrapper = new_connection(alias)
     parameters = wrapper.get_connection_params()
     del parameters["cursor_factory"], parameters["context"]
-    return parameters | {"autocommit": True}  # type: ignore[no-any-return]
+    if role := wrapper.settings_dict["OPTIONS"].get("assume_role"):
+        escaped = re.sub(r"[\s\\]", r"\\\g<0>", role)
+        parameters["options"] = f"{parameters.get('options', '')} -c role={escaped}"
+    return parameters | {"autocommit": True}
 
 
 def close_connections() -> None:
-    db.connections.close_all()
-    db.connections["default"].close_pool()  # type: ignore[attr-defined]
+    for connection in db.connections.all(initialized_only=True):
+        connection.close()
+        if connection.vendor == "postgresql":
+            connection.close_pool()  # type: ignore[attr-defined]
+    close_pools(routing.alias())
+
+
+def pool_the_projects_connections() -> None:
+    """In a worker, each of a hundred slots would otherwise connect anew for every run."""
+    databases = db.connections.settings
+    for alias, given in databases.items():
+        is_stock = given["ENGINE"] == STOCK_ENGINE and not given["OPTIONS"].get("pool")
+        if is_stock and not settings.FANOUT_STANDALONE:
+            databases[alias] = pooled(given)
 
 
 def use_database(alias: str) -> None:
-    """Send all of this thread's queries to that database, as if it were the default one."""
-    db.connections["default"] = db.connections.create_connection(alias)
+    """Send all of this thread's queries to that database, on connections of Fanout's own."""
+    db.connections[routing.alias()] = new_connection(alias)
 
 
 def use_own_pool(name: str = "fanout", **options: Any) -> None:
     """Keep this thread clear of the pool that an application's models can use up."""
-    cast(DatabaseWrapper, db.connections["default"]).use_pool(name, **options)
+    if OWN not in current().settings_dict:
+        use_database(routing.alias())
+    current().use_pool(name, **options)
 
 
 def keep_own_connection() -> None:
@@ -84,6 +163,6 @@ def keep_own_connection() -> None:
 
 
 def server_connections() -> capacity.Connections:
-    db.connection.ensure_connection()
-    with db.connection.wrap_database_errors:
-        return capacity.Connections.seen_by(db.connection.connection)
+    (wrapper := current()).ensure_connection()
+    with wrapper.wrap_database_errors:
+        return capacity.Connections.seen_by(wrapper.connection)

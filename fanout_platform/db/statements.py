@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import psycopg._queries
-from django import db
+from psycopg.rows import namedtuple_row
+
+from fanout_platform.db.configuration import OWN
+from fanout_platform.db.connections import current
 
 Row = TypeVar("Row", bound=NamedTuple)
 Value = TypeVar("Value")
@@ -109,8 +112,15 @@ def notices_in(rows: list[Any]) -> list[str]:
 
 def query(statement: str, parameters: Any) -> list[Any]:
     """The rows of one statement, as named tuples."""
-    wrapper: Any = db.connections["default"]
+    wrapper = current()
     wrapper.ensure_connection()
-    with wrapper.wrap_database_errors, wrapper.connection.cursor_for(statement) as cursor:
-        cursor.execute(statement, parameters)
+    with wrapper.wrap_database_errors, _cursor(wrapper, statement) as cursor:
+        cursor.execute(statement, parameters, binary=True)
         return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+def _cursor(wrapper: Any, statement: str) -> Any:
+    """A project's own connection would bind the parameters on the client."""
+    if OWN in wrapper.settings_dict:
+        return wrapper.connection.cursor_for(statement)
+    return psycopg.Cursor(wrapper.connection, row_factory=namedtuple_row)

@@ -8,8 +8,10 @@ from enum import IntEnum
 import psycopg
 from django import db
 
-from fanout_platform.db.connections import borrowed_connection, use_own_pool
+from fanout_platform.db import routing
+from fanout_platform.db.connections import borrowed_connection, current, new_connection, standing_in
 from fanout_platform.db.statements import query
+from fanout_platform.db.testing import in_test_case
 
 LOCK = """
 SELECT set_config('idle_in_transaction_session_timeout', '5s', true) AS if_silent,
@@ -41,6 +43,16 @@ def lock_key(space: Lock, key: int) -> int:
 
 
 @contextmanager
+def atomic(*, savepoint: bool = True) -> Iterator[None]:
+    """A transaction in Fanout's database, which need not be the default one.
+
+    A refusal must not spoil the transaction of a `TestCase`, which stands for no transaction.
+    """
+    with db.transaction.atomic(routing.alias(), savepoint or in_test_case(current())):
+        yield
+
+
+@contextmanager
 def locked(*locks: tuple[Lock, int], patience: str | None = None) -> Iterator[None]:
     """A transaction under advisory locks. The server ends it if its holder freezes.
 
@@ -50,8 +62,8 @@ def locked(*locks: tuple[Lock, int], patience: str | None = None) -> Iterator[No
     """
     usual = "3s" if any(space in CONTENDED for space, _ in locks) else "0"
     keys = [lock_key(*lock) for lock in sorted(locks)]
-    with db.transaction.atomic(savepoint=False):
-        if _is_guest.get():
+    with atomic(savepoint=False):
+        if _is_guest.get() or in_test_case(current()):
             query(LOCK_AS_GUEST, [keys])
         else:
             query(LOCK, [keys, patience or usual])
@@ -79,12 +91,12 @@ def as_guest(*, writes: bool) -> Iterator[None]:
     """
     token = _is_guest.set(True)
     try:
-        with borrowed_connection(), db.transaction.atomic():
+        with borrowed_connection(), atomic():
             if writes:  # `send_notices` reads this
                 query("SET LOCAL fanout.guest = on", None)
             yield
             if not writes:
-                db.transaction.set_rollback(True)
+                db.transaction.set_rollback(True, routing.alias())
     finally:
         _is_guest.reset(token)
 
@@ -92,14 +104,16 @@ def as_guest(*, writes: bool) -> Iterator[None]:
 @contextmanager
 def on_own_connection() -> Iterator[None]:
     """Set this thread's connection aside, with its transaction, and use another meanwhile."""
-    theirs, token = db.connections["default"], _is_guest.set(False)
-    db.connections["default"] = db.connections.create_connection("default")
+    if in_test_case(current()):
+        with borrowed_connection(), atomic():
+            yield
+        return
+    own, token = new_connection(), _is_guest.set(False)
+    own.use_pool("fanout")
     try:
-        use_own_pool()
-        with borrowed_connection():
+        with standing_in(own), borrowed_connection():
             yield
     finally:
-        db.connections["default"] = theirs
         _is_guest.reset(token)
 
 

@@ -42,6 +42,15 @@ def load_capabilities(sources: Iterable[str]) -> dict[str, Capability]:
     return by_name
 
 
+def modules_of_django_apps() -> list[str]:
+    """The `capabilities` module of each installed app, in a process that has set up Django."""
+    registry = getattr(sys.modules.get("django.apps"), "apps", None)
+    configs = registry.get_app_configs() if registry and registry.ready else ()
+    packages = [each.name for each in configs if hasattr(each.module, "__path__")]
+    names = [f"{package}.capabilities" for package in packages]
+    return [name for name in names if importlib.util.find_spec(name)]
+
+
 @contextmanager
 def loading(source: str) -> Iterator[None]:
     try:

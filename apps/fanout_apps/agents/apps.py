@@ -6,6 +6,7 @@ from fanout_apps.engine.apps import BUILT_IN_CAPABILITIES
 class AgentsConfig(AppConfig):
     name = "fanout_apps.agents"
     label = "fanout_agents"
+    default_auto_field = "django.db.models.BigAutoField"
     verbose_name = "Agents"
 
     def ready(self) -> None:

@@ -1,10 +1,10 @@
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts.models import Fanout, Run
 from fanout_apps.fanouts.models.fields import DOLLARS, UNCHECKED
 from fanout_apps.tenants.models import TenantOwned
+from fanout_platform.db.fields import ArrayField
 
 
 class Meter(TenantOwned):

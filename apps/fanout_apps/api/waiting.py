@@ -15,8 +15,6 @@ from functools import cache, partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from django.conf import settings
-
 from fanout_apps.fanouts.operations import (
     Heavy,
     HeavyRead,
@@ -29,7 +27,7 @@ from fanout_apps.fanouts.operations import (
 from fanout_apps.fanouts.queries.listeners import Listener, changes, endings
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.base import R
-from fanout_platform.db.connections import use_own_pool
+from fanout_platform.db.connections import new_connection, use_own_pool
 from fanout_platform.sdk.blocking import off_loop
 
 T = TypeVar("T")
@@ -45,8 +43,8 @@ _heavy_queues: WeakValueDictionary[tuple[int, Heavy], ThreadPoolExecutor] = Weak
 def _shared_threads() -> ThreadPoolExecutor:
     """There are as many threads as connections, so requests queue here and not at the pool, where
     they would time out."""
-    database: Any = settings.DATABASES["default"]
-    return ThreadPoolExecutor(database["OPTIONS"]["pool"]["max_size"], "database")
+    pool = new_connection().settings_dict["OPTIONS"]["pool"]
+    return ThreadPoolExecutor(pool["max_size"], "database")
 
 
 os.register_at_fork(after_in_child=_shared_threads.cache_clear)

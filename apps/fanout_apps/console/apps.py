@@ -6,6 +6,7 @@ class ConsoleConfig(AppConfig):
     default = True
     name = "fanout_apps.console"
     label = "fanout_console"
+    default_auto_field = "django.db.models.BigAutoField"
     verbose_name = "Console"
 
     def ready(self) -> None:

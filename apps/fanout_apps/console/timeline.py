@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
-
-from django.utils import timezone
 
 from fanout_apps.fanouts.models import Event, Fanout, Run
 
@@ -49,7 +47,7 @@ class Timeline:
 
 
 def timeline(fanout: Fanout, runs: list[Run], endings: Iterable[Event]) -> Timeline:
-    end = fanout.ended_at or timezone.now()
+    end = fanout.ended_at or datetime.now(UTC)
     origin = fanout.start_at or fanout.created_at
     span = max(end - origin, timedelta(milliseconds=1))
 

@@ -42,6 +42,7 @@ from fanout_apps.fanouts.transitions.settle import (
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.base import Operation, R, Request
 from fanout_platform.contracts.runs import SIBLINGS
+from fanout_platform.db import routing
 from fanout_platform.db.connections import borrowed_connection, keep_own_connection, use_database
 from fanout_platform.db.statements import Query
 from fanout_platform.errors import Unavailable
@@ -139,7 +140,8 @@ class PostgresStore:
 
     is_remote = False
 
-    def __init__(self, claimant: Claimant, alias: str = "default", connections: int = 1) -> None:
+    def __init__(self, claimant: Claimant, alias: str | None = None, connections: int = 1) -> None:
+        alias = alias or routing.alias()
         self._claimant, self._alias = claimant, alias
         self._claims = Connections(alias, connections)
         self._settles = Connections(alias, connections)

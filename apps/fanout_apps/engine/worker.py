@@ -31,10 +31,11 @@ from fanout_apps.fanouts import traffic
 from fanout_platform.bootstrap import start_background
 from fanout_platform.data.summaries import clip_bytes
 from fanout_platform.db.base import DatabaseWrapper
+from fanout_platform.db.connections import pool_the_projects_connections
 from fanout_platform.errors import FanoutError
 from fanout_platform.observability import capture, tracing
 from fanout_platform.sdk.capabilities import Capability
-from fanout_platform.sdk.loading import load_capabilities, loading
+from fanout_platform.sdk.loading import load_capabilities, loading, modules_of_django_apps
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ def work(
         capabilities = store.register(_load(sources, store), since, slots)
         capture.start()
         DatabaseWrapper.in_worker = True
+        pool_the_projects_connections()
         start_background(loops=not store.is_remote)
         gc.freeze()
         loop = Loop()
@@ -99,6 +101,7 @@ def _load(sources: list[str], store: Store) -> list[Capability]:
         for module in () if store.is_remote else BUILT_IN_CAPABILITIES:
             import_module(module)
     built_in = load_capabilities([])
+    sources = [*modules_of_django_apps(), *sources]
     declared = load_capabilities(sources)
     if sources and len(declared) == len(built_in):
         logger.warning('No function in %s has @capability("NAME") above it', ", ".join(sources))

@@ -6,6 +6,7 @@ from fanout_apps.engine.apps import BUILT_IN_CAPABILITIES
 class ExecutionsConfig(AppConfig):
     name = "fanout_apps.executions"
     label = "fanout_executions"
+    default_auto_field = "django.db.models.BigAutoField"
     verbose_name = "Executions"
 
     def ready(self) -> None:

@@ -4,6 +4,7 @@ from django.apps import AppConfig
 class FanoutsConfig(AppConfig):
     name = "fanout_apps.fanouts"
     label = "fanout_fanouts"
+    default_auto_field = "django.db.models.BigAutoField"
     verbose_name = "Work"
 
     def ready(self) -> None:

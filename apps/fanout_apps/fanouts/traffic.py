@@ -17,6 +17,7 @@ from fanout_platform.contracts.base import Operation
 from fanout_platform.contracts.fanouts import AGGREGATE, DISPATCH, START
 from fanout_platform.contracts.runs import RESULT, SIBLINGS
 from fanout_platform.db.connections import borrowed_connection, use_own_pool
+from fanout_platform.db.testing import dropping
 from fanout_platform.errors import Unavailable
 
 logger = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ class Backlog:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         atexit.register(self.flush)
+        dropping.connect(self.flush)
 
     def _reset(self) -> None:
         self._adding, self._writing = threading.Lock(), threading.Lock()
@@ -75,7 +77,7 @@ class Backlog:
                 self._writer.start()
         self._due.set()
 
-    def flush(self) -> None:
+    def flush(self, **signal: object) -> None:
         """Return once every read so far is in the database, or has been given up."""
         with self._writing:
             with self._adding:

@@ -4,6 +4,7 @@ from django.apps import AppConfig
 class GraphConfig(AppConfig):
     name = "fanout_apps.graph"
     label = "fanout_graph"
+    default_auto_field = "django.db.models.BigAutoField"
     verbose_name = "Graph"
 
     def ready(self) -> None:

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from django.db import transaction
-
 from fanout_apps.fanouts import ids, outbox
 from fanout_apps.fanouts.models import Event, Fanout, Run
 from fanout_apps.fanouts.models.history import TOOL_CALLED
@@ -20,6 +18,7 @@ from fanout_apps.tenants.scope import tenant_scope
 from fanout_platform.contracts.memory import RECORD
 from fanout_platform.data.summaries import clip
 from fanout_platform.db.statements import Statements
+from fanout_platform.db.transactions import atomic
 
 SQL = Statements(Path(__file__).with_suffix(".sql"))
 CONSUMER = "graph"
@@ -93,7 +92,7 @@ def project(run_keys: list[int]) -> None:
 def fill_gap() -> None:
     """Once there is a Neo4j, queue what ended without one."""
     if store.url() and Gap.objects.exists():
-        with transaction.atomic():
+        with atomic():
             for first in SQL.column("close_gap", int):
                 outbox.queue_ended_runs(CONSUMER, first)
 

@@ -4,6 +4,7 @@ from django.apps import AppConfig
 class RecallConfig(AppConfig):
     name = "fanout_apps.recall"
     label = "fanout_recall"
+    default_auto_field = "django.db.models.BigAutoField"
     verbose_name = "Recall"
 
     def ready(self) -> None:

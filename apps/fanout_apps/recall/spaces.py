@@ -7,13 +7,12 @@ from contextlib import AbstractContextManager
 from uuid import UUID
 
 from django.conf import settings
-from django.db import transaction
 from pgvector import HalfVector
 
 from fanout_apps.recall.embedding import Vector
 from fanout_apps.recall.models import Embedding, Space
 from fanout_platform.db.statements import query
-from fanout_platform.db.transactions import Lock, locked
+from fanout_platform.db.transactions import Lock, atomic, locked
 from fanout_platform.errors import Unavailable
 
 INDEX_FROM = 4000  # vectors
@@ -57,7 +56,7 @@ def check_fits(space: Space, vector: Vector) -> None:
 def nearest(space: Space, vector: Vector, limit: int) -> dict[UUID, float]:
     """Scores by digest, best first."""
     check_fits(space, vector)
-    with transaction.atomic(savepoint=False):
+    with atomic(savepoint=False):
         query(TUNE_SEARCH, [str(CANDIDATES)])
         rows: list[tuple[UUID, float]] = query(
             NEAREST.format(space=space), [HalfVector(vector).to_text(), limit]

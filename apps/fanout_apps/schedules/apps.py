@@ -6,6 +6,7 @@ from fanout_apps.engine.apps import TIMERS
 class SchedulesConfig(AppConfig):
     name = "fanout_apps.schedules"
     label = "fanout_schedules"
+    default_auto_field = "django.db.models.BigAutoField"
     verbose_name = "Schedules"
 
     def ready(self) -> None:

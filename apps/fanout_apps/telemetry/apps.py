@@ -4,6 +4,7 @@ from django.apps import AppConfig
 class TelemetryConfig(AppConfig):
     name = "fanout_apps.telemetry"
     label = "fanout_telemetry"
+    default_auto_field = "django.db.models.BigAutoField"
     verbose_name = "Telemetry"
 
     def ready(self) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from django.conf import settings
-from django.db import transaction
 
 from fanout_apps.fanouts import outbox
 from fanout_apps.fanouts.traffic import backlog
@@ -16,6 +15,7 @@ from fanout_apps.telemetry.figures import figure
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.insight import Figure, Metrics, MetricsRequest
 from fanout_platform.db.statements import Statements, query
+from fanout_platform.db.transactions import atomic
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Window:
     def rows(self, statement: str, kind: Callable[..., T], **parameters: Any) -> list[T]:
         """`kind` is given each row's columns by name."""
         parameters |= {"tenants": self.tenant_ids, "since": self.since}
-        with transaction.atomic(savepoint=False):
+        with atomic(savepoint=False):
             SQL.run("plan_afresh")
             rows = query(SQL[statement], parameters)
         return [kind(**row._asdict()) for row in rows]

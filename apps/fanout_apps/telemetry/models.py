@@ -1,8 +1,8 @@
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models.functions import Now
 
 from fanout_apps.tenants.models import Tenant, TenantOwned
+from fanout_platform.db.fields import ArrayField
 
 CONSUMER_PREFIX = "webhook:"
 

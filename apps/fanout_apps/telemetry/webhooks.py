@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import httpx2
-from django.db import transaction
 from django.db.models import Count
 
 from fanout_apps.fanouts.models import Outbox
@@ -14,6 +13,7 @@ from fanout_apps.telemetry.models import Webhook
 from fanout_apps.tenants.callers import find_tenant
 from fanout_apps.tenants.scope import tenant_scope
 from fanout_platform.contracts import admin as shown
+from fanout_platform.db.transactions import atomic
 from fanout_platform.errors import FanoutError, NotFound
 
 LONGEST_URL = 2000
@@ -42,7 +42,7 @@ def list_all(tenant_name: str | None) -> list[shown.Webhook]:
     return _describe(*webhooks)
 
 
-@transaction.atomic
+@atomic()
 def delete(webhook_id: str) -> shown.Webhook:
     """The lock waits for any event that is being queued for it, which would be left behind."""
     found = Webhook.all_tenants.select_for_update().filter(public_id=webhook_id)

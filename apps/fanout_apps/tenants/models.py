@@ -1,6 +1,5 @@
 from typing import Any, ClassVar, Self
 
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models.functions import Now
 
@@ -8,6 +7,7 @@ from fanout_apps.tenants.scope import NoTenant, TenantManager, current_tenant_id
 from fanout_platform.contracts.base import Role
 from fanout_platform.contracts.fanouts import WIDEST
 from fanout_platform.contracts.limits import DEPTH, DESCENDANTS, WIDTH
+from fanout_platform.db.fields import ArrayField
 
 
 class Organization(models.Model):

@@ -10,12 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from django.conf import settings
-from django.db import connection
 from psycopg.conninfo import make_conninfo
 
 from fanout_apps.upkeep import requirements
 from fanout_apps.upkeep.requirements import Layout
-from fanout_platform.db.connections import connection_parameters
+from fanout_platform.db.connections import connection_parameters, current
 from fanout_platform.db.statements import Statements, query
 from fanout_platform.errors import Conflict, FanoutError, Unavailable
 from fanout_platform.local import conda
@@ -107,7 +106,7 @@ def restore(file: Path) -> None:
     definitions = run([*as_script, "--schema-only"], "restore_failed", NOT_RESTORED).encode()
     if not (TABLES_IN.search(definitions) and VECTOR_IN.search(definitions)):
         raise _not_a_backup(file)
-    if connection.introspection.table_names():
+    if current().introspection.table_names():
         raise Conflict(
             "database_not_empty",
             "This database has tables, and a restore replaces nothing. Point FANOUT_DATABASE_URL "

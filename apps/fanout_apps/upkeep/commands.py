@@ -5,7 +5,6 @@ from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
 
-from django.db import transaction
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts.models import Fanout
@@ -17,6 +16,7 @@ from fanout_apps.tenants.models import ApiKey, Tenant
 from fanout_apps.upkeep import deleting
 from fanout_apps.upkeep.retention import Pruning, prune_audit_log, prune_logins
 from fanout_platform.contracts.admin import Deleted
+from fanout_platform.db.transactions import atomic
 from fanout_platform.errors import Unavailable
 
 COUNTED = ("trees", "fanouts", "runs", "kept_for_keys")
@@ -67,7 +67,7 @@ def _cancel_all(tenant: Tenant) -> None:
         finish_stopping(root.id)
 
 
-@transaction.atomic
+@atomic()
 def _delete_if_empty(tenant: Tenant) -> bool:
     """Locking the tenant's row makes a concurrent dispatch wait, and then fail its foreign key."""
     if not Tenant.objects.select_for_update().filter(id=tenant.id).first():

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from django.db import transaction
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts.models import Capability, Event, Outbox, Throttle, Worker
@@ -20,7 +19,7 @@ from fanout_apps.graph import projection, store
 from fanout_apps.recall import indexing
 from fanout_apps.upkeep.models import Chore
 from fanout_platform.db.statements import Statements
-from fanout_platform.db.transactions import Lock, locked
+from fanout_platform.db.transactions import Lock, atomic, locked
 
 SQL = Statements(Path(__file__).with_suffix(".sql"))
 LATE_WRITES = timedelta(minutes=5)
@@ -92,7 +91,7 @@ def graph_is_behind() -> bool:
     return due.exists() and projection.has_projected()
 
 
-@transaction.atomic
+@atomic()
 def _do_one(where: Chore.Store) -> bool:
     due = Chore.objects.filter(store=where, due_at__lte=Now()).order_by("due_at")
     if not (chore := due.select_for_update(skip_locked=True).first()):

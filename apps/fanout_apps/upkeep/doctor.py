@@ -158,6 +158,8 @@ def retention() -> str:
 
 def web() -> str:
     """Django's own checks, with those for deployment once it is served beyond this machine."""
+    if not settings.FANOUT_STANDALONE:
+        return "Left to your project. See: manage.py check --deploy"
     public = bool(set(settings.ALLOWED_HOSTS) - LOOPBACK)
     if public and not settings.SESSION_COOKIE_SECURE:
         raise Concern("Keys and logins travel in clear. Serve it behind TLS, with FANOUT_HTTPS=1.")

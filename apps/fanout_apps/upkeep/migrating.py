@@ -7,14 +7,15 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import psycopg
+from django.conf import settings
 from django.core import management
-from django.db import OperationalError, connection
-from django.db.migrations.executor import MigrationExecutor
+from django.db import OperationalError
 from psycopg.errors import DeadlockDetected, LockNotAvailable
 from psycopg.pq import TransactionStatus
 
 from fanout_apps.upkeep import requirements
-from fanout_platform.db.connections import connection_parameters
+from fanout_platform.db import routing
+from fanout_platform.db.connections import connection_parameters, current, pending_migrations
 from fanout_platform.db.statements import query
 from fanout_platform.db.transactions import Lock, lock_key
 
@@ -30,19 +31,17 @@ TAKE_TURN = f"SELECT pg_try_advisory_xact_lock({lock_key(Lock.MIGRATION, 0)})"
 
 
 def migrate() -> list[str]:
-    connection.ensure_connection()
+    current().ensure_connection()
     with _one_host_at_a_time():
-        executor = MigrationExecutor(connection)
-        plan = executor.migration_plan(executor.loader.graph.leaf_nodes())
-        if plan:
+        if plan := pending_migrations():
             requirements.prepare()
         # Fanout's own are safe to repeat even where they are not atomic.
-        can_repeat = all(each.atomic or each.app_label == "fanout_fanouts" for each, _ in plan)
-        while plan and not _apply(can_repeat):
+        can_repeat = all(each.atomic or each.app_label == "fanout_fanouts" for each in plan)
+        while plan and not _apply(_targets(plan), can_repeat):
             logger.warning("A migration is waiting for an open transaction. See pg_stat_activity.")
             time.sleep(PAUSE_SECONDS)
         requirements.keep_private()
-    return [str(migration) for migration, _ in plan]
+    return [str(migration) for migration in plan]
 
 
 @contextmanager
@@ -59,14 +58,24 @@ def _one_host_at_a_time() -> Iterator[None]:
             yield
 
 
-def _apply(can_repeat: bool) -> bool:
+def _targets(plan: list[Any]) -> list[list[str]]:
+    """The arguments of each `migrate`. An existing project's own migrations are left to it."""
+    labels = dict.fromkeys(each.app_label for each in plan)
+    ours = [[label] for label in labels if label in routing.app_labels()]
+    return [[]] if settings.FANOUT_STANDALONE else ours
+
+
+def _apply(targets: list[list[str]], can_repeat: bool) -> bool:
     """Apply the migrations, or return False if one could not get a lock soon.
 
     Every query on a table queues behind a migration that waits for it, so the wait must be short.
     """
     try:
-        with connection.execute_wrapper(_with_lock_timeout) if can_repeat else nullcontext():
-            management.call_command("migrate", verbosity=0, interactive=False)
+        with current().execute_wrapper(_with_lock_timeout) if can_repeat else nullcontext():
+            for target in targets:
+                management.call_command(
+                    "migrate", *target, database=routing.alias(), verbosity=0, interactive=False
+                )
     except OperationalError as error:
         if can_repeat and isinstance(error.__cause__, LockNotAvailable | DeadlockDetected):
             return False
@@ -75,6 +84,7 @@ def _apply(can_repeat: bool) -> bool:
 
 
 def _with_lock_timeout(execute: Callable[..., Any], *statement: Any) -> Any:
+    connection = current()
     has_failed = connection.connection.info.transaction_status == TransactionStatus.INERROR
     if connection.in_atomic_block and not has_failed:
         query(LIMIT_WAITS, None)

@@ -1,6 +1,7 @@
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models.functions import Now
+
+from fanout_platform.db.fields import ArrayField
 
 
 class Chore(models.Model):

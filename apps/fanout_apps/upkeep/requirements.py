@@ -7,6 +7,7 @@ from typing import NamedTuple
 import psycopg
 from django import db
 from django.apps import apps
+from django.conf import settings
 
 from fanout_platform.db.statements import Statements, query
 from fanout_platform.errors import FanoutError
@@ -15,7 +16,7 @@ SQL = Statements(Path(__file__).with_suffix(".sql"))
 OLDEST_POSTGRES = 15
 OLDEST_PGVECTOR = "0.8"
 ASK = "Have an administrator run:"
-OUR_PACKAGES = ("fanout_apps.", "django.", "axes.", "django_q.")
+STANDALONE_PACKAGES = ("django.", "axes.", "django_q.")
 
 
 class Layout(NamedTuple):
@@ -84,9 +85,11 @@ def check_pgvector() -> str:
 def keep_private() -> None:
     """Supabase can grant every new table to its public API, which would then serve the payloads,
     sessions and webhook secrets. The tables of a project's own apps are left as they are."""
+    ours = ("fanout_apps.", *(STANDALONE_PACKAGES if settings.FANOUT_STANDALONE else ()))
     models = apps.get_models(include_auto_created=True)
-    tables = [each._meta.db_table for each in models if each.__module__.startswith(OUR_PACKAGES)]
-    for revoke in SQL.column("api_grants", str, tables=[*tables, "django_migrations"]):
+    tables = [each._meta.db_table for each in models if each.__module__.startswith(ours)]
+    tables += ["django_migrations"] if settings.FANOUT_STANDALONE else []
+    for revoke in SQL.column("api_grants", str, tables=tables):
         query(revoke, None)
 
 

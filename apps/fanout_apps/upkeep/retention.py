@@ -13,8 +13,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from axes.models import AccessLog
-from django.contrib.sessions.models import Session
+from django.conf import settings
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts.dispatch import KEY_LIFETIME
@@ -114,6 +113,11 @@ def prune_audit_log(age: timedelta, tenant_keys: list[int] | None = None) -> Non
 
 def prune_logins(age: timedelta = SHORTEST_HISTORY) -> None:
     """django-axes clears failed logins by itself, but not its log of the others."""
+    if not settings.FANOUT_STANDALONE:  # the logins are the project's
+        return
+    from axes.models import AccessLog
+    from django.contrib.sessions.models import Session
+
     Session.objects.filter(expire_date__lt=Now()).delete()
     AccessLog.objects.filter(attempt_time__lt=Now() - max(age, SHORTEST_HISTORY)).delete()
 

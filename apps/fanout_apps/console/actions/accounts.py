@@ -1,10 +1,9 @@
 """Actions on tenants, their limits, their keys and their webhooks."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from django import forms
 from django.shortcuts import get_object_or_404
-from django.utils import timezone
 
 from fanout_apps.console.actions.base import Action, Done, Fields, Target, always, owned
 from fanout_apps.console.viewer import Viewer
@@ -117,7 +116,7 @@ def _create_key(viewer: Viewer, tenant: Tenant, fields: Fields) -> Done:
         role is Role.DISPATCHER and not viewer.may_in("operate", tenant.id)
     ):
         raise Forbidden("forbidden", f"A {role} key could do more than you may. Ask a superuser.")
-    expires_at = timezone.now() + timedelta(days=fields["days"]) if fields["days"] else None
+    expires_at = datetime.now(UTC) + timedelta(days=fields["days"]) if fields["days"] else None
     key, secret = accounts.create_key(
         tenant.name, role, name=fields["name"], expires_at=expires_at, logs=fields["logs"]
     )

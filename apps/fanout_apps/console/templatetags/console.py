@@ -1,7 +1,7 @@
 """The filters and tags of the console's templates."""
 
 import json
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 from urllib.parse import urlencode
@@ -9,7 +9,6 @@ from urllib.parse import urlencode
 from django import template
 from django.template.defaultfilters import filesizeformat, stringfilter
 from django.urls import reverse
-from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
 from fanout_apps.console.actions import ACTIONS
@@ -55,14 +54,14 @@ def duration(span: timedelta | float) -> str:
 
 @register.filter
 def until(start: datetime | None, end: datetime | None) -> str:
-    return duration((end or timezone.now()) - start) if start else "-"
+    return duration((end or datetime.now(UTC)) - start) if start else "-"
 
 
 @register.filter
 def ago(moment: datetime | None) -> str:
     if moment is None:
         return "-"
-    seconds = (timezone.now() - moment).total_seconds()
+    seconds = (datetime.now(UTC) - moment).total_seconds()
     span = duration(round(abs(seconds)))
     words = "just now" if abs(seconds) < 1 else f"{span} ago" if seconds > 0 else f"in {span}"
     return format_html('<time title="{} UTC">{}</time>', f"{moment:%Y-%m-%d %H:%M:%S}", words)

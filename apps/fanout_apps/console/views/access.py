@@ -1,8 +1,9 @@
 """Tenants with their keys and webhooks, and the audit log."""
 
+from datetime import UTC, datetime
+
 from django.db.models import Q
 from django.http import HttpResponse
-from django.utils import timezone
 
 from fanout_apps.console.models import AuditRecord
 from fanout_apps.console.pages import PAGE_SIZE, Request, newest_first, number, show
@@ -35,7 +36,7 @@ def tenant(request: Request, name: str) -> HttpResponse:
         may_manage=viewer.may_in("manage", row.id),
         page=newest_first(request, viewer.rows(ApiKey).filter(tenant=row)),
         webhooks=webhooks.list_all(name),
-        now=timezone.now(),
+        now=datetime.now(UTC),
     )
 
 

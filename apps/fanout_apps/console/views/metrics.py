@@ -1,11 +1,10 @@
 """The figures, and small bar charts that are drawn on the server to refresh with the page."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.utils import timezone
 
 from fanout_apps.console.pages import Request, show
 from fanout_apps.console.viewer import Viewer
@@ -67,7 +66,7 @@ def _chosen_span(request: Request) -> str | None:
 def _fitting_span(viewer: Viewer) -> str:
     """An hour, or less if all work so far is so recent that it would fill only one bar."""
     first = viewer.rows(Fanout).order_by("id").values_list("created_at", flat=True).first()
-    age = (timezone.now() - first).total_seconds() if first else 0
+    age = (datetime.now(UTC) - first).total_seconds() if first else 0
     return next((words for words, seconds in SPANS.items() if 0 < age < seconds), "1 h")
 
 

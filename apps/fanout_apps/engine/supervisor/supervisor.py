@@ -23,6 +23,7 @@ from django_q.cluster import Sentinel
 from django_q.worker import worker as task_host
 
 from fanout_apps.engine.heartbeat import Heartbeat, Stage
+from fanout_apps.engine.supervisor.hosting import ignore_the_projects_cluster
 from fanout_apps.engine.supervisor.link import Link, PostgresLink
 from fanout_apps.engine.supervisor.process import WorkerProcess
 from fanout_apps.engine.worker import work
@@ -48,6 +49,7 @@ def supervise(
     """Run workers until SIGTERM or Ctrl-C, then drain them. A second signal ends the drain."""
     link = link or PostgresLink()
     started_at = link.start()
+    ignore_the_projects_cluster()
     gc.freeze()  # a fork whose collector walked these objects would copy every page of them
     Supervisor(link, sources, processes, concurrency, started_at).guard()
 

@@ -10,13 +10,13 @@ from itertools import chain
 from typing import ClassVar, Self
 
 from django.conf import settings
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts.models.fields import UNCHECKED
 from fanout_apps.tenants.models import Tenant
+from fanout_platform.db.fields import ArrayField
 
 
 class Throttle(models.Model):

@@ -1,18 +1,17 @@
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import get_args
 
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Case, F, Q, Value, When
 from django.db.models.functions import Now
-from django.utils import timezone
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models.fields import DOLLARS, UNCHECKED
 from fanout_apps.tenants.models import Tenant, TenantOwned
 from fanout_platform.contracts.fanouts import FanoutStatus
 from fanout_platform.contracts.scheduling import StopAfter
+from fanout_platform.db.fields import ArrayField
 
 ENDED = F("completed") + F("failed") + F("cancelled")
 OPEN = Q(ended_at=None)
@@ -171,7 +170,7 @@ class Fanout(TenantOwned):
     @property
     def is_delayed(self) -> bool:
         """By this host's clock, so it is only for showing."""
-        return not self.ended_at and self.start_at is not None and self.start_at > timezone.now()
+        return not self.ended_at and self.start_at is not None and self.start_at > datetime.now(UTC)
 
     @property
     def stop_after(self) -> StopAfter | None:

@@ -1,11 +1,11 @@
 """The order in which children ended. Only work that someone has followed or retried has one."""
 
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
 from fanout_apps.fanouts.models.fanout import Fanout
 from fanout_apps.fanouts.models.fields import UNCHECKED, KeyRanges
 from fanout_apps.tenants.models import TenantOwned
+from fanout_platform.db.fields import ArrayField
 
 
 class Feed(TenantOwned):

@@ -1,6 +1,5 @@
 """Rows that record what happened."""
 
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models.functions import Now
 
@@ -8,6 +7,7 @@ from fanout_apps.fanouts.models.fanout import Fanout
 from fanout_apps.fanouts.models.fields import DOLLARS, UNCHECKED
 from fanout_apps.fanouts.models.run import Run
 from fanout_apps.tenants.models import TenantOwned
+from fanout_platform.db.fields import ArrayField
 
 TOOL_CALLED = "agent.tool.called"  # its data is {"tool": NAME}
 

@@ -1,11 +1,10 @@
 """The compact views of a fan-out's children that callers get in place of payloads."""
 
 import math
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
-
-from django.utils import timezone
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Fanout
@@ -172,7 +171,7 @@ def _child(row: ChildRow, include_output: bool) -> dict[str, Any]:
 def _recheck_after_ms(fanout: Fanout) -> int:
     """The time left, if the rest take as long as the median and run as many at once as now."""
     if fanout.start_at and fanout.is_delayed:
-        left = (fanout.start_at - timezone.now()).total_seconds() * 1000
+        left = (fanout.start_at - datetime.now(UTC)).total_seconds() * 1000
         return min(round(left) + SOONEST_RECHECK_MS, LATEST_RECHECK_MS)
     if not fanout.completed + fanout.failed:
         return FIRST_RECHECK_MS

@@ -15,6 +15,7 @@ from fanout_apps.fanouts.statements import ENDED_CHANNEL, SQL
 from fanout_platform.contracts.watching import MOST_ACTIVE
 from fanout_platform.db.connections import connection_parameters
 from fanout_platform.db.sessions import IndexedConnection, PooledConnection
+from fanout_platform.db.testing import dropping
 
 logger = logging.getLogger(__name__)
 
@@ -30,21 +31,27 @@ class Listener:
     def __init__(self) -> None:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
+        dropping.connect(self._dismiss)
 
     def _reset(self) -> None:
         # The garbage collector may close an abandoned stream on a thread that holds this lock.
         self._lock = threading.RLock()
         self._waiters: dict[UUID, set[Callable[[], object]]] = {}
         self._thread: threading.Thread | None = None
+        self._is_dismissed = False
+
+    def _dismiss(self, **_: object) -> None:
+        self._is_dismissed = True
 
     @contextmanager
     def watching(self, fanout: UUID, wake: Callable[[], object]) -> Iterator[None]:
         """Call `wake`, from another thread, whenever there is news of this fan-out."""
         with self._lock:
             self._waiters.setdefault(fanout, set()).add(wake)
+            self._is_dismissed = False
             if self._thread is None:
                 name = type(self).__name__.lower()
-                self._thread = threading.Thread(target=self._listen, name=name, daemon=True)
+                self._thread = threading.Thread(target=self._run, name=name, daemon=True)
                 self._thread.start()
         try:
             yield
@@ -54,7 +61,20 @@ class Listener:
                 if not self._waiters[fanout]:
                     del self._waiters[fanout]
 
+    def _run(self) -> None:
+        while True:
+            try:
+                self._listen()
+            except (psycopg.Error, ValueError) as error:
+                logger.debug("Not listening for %s: %s", threading.current_thread().name, error)
+                time.sleep(POLL_SECONDS)
+            with self._lock:
+                if self._is_dismissed or not self._waiters:
+                    self._thread = None
+                    return
+
     def _listen(self) -> None:
+        """Connect, and wake waiters for as long as the connection is worth keeping."""
         raise NotImplementedError
 
     def _wake(self, fanout: UUID) -> None:
@@ -67,18 +87,13 @@ class Endings(Listener):
     """Wakes the waiters of a fan-out that has ended."""
 
     def _listen(self) -> None:
-        while True:
-            try:
-                with PooledConnection.connect(**connection_parameters()) as connection:
-                    if connection.is_direct:
-                        connection.execute(f"LISTEN {ENDED_CHANNEL}")
-                    while True:
-                        self._poll(connection)
-                        for notice in connection.notifies(timeout=POLL_SECONDS):
-                            self._wake(UUID(notice.payload))
-            except (psycopg.Error, ValueError) as error:
-                logger.debug("Not listening for endings: %s", error)
-                time.sleep(POLL_SECONDS)
+        with PooledConnection.connect(**connection_parameters()) as connection:
+            if connection.is_direct:
+                connection.execute(f"LISTEN {ENDED_CHANNEL}")
+            while not self._is_dismissed:
+                self._poll(connection)
+                for notice in connection.notifies(timeout=POLL_SECONDS):
+                    self._wake(UUID(notice.payload))
 
     def _poll(self, connection: psycopg.Connection[tuple[UUID]]) -> None:
         with self._lock:
@@ -103,22 +118,13 @@ class Changes(Listener):
     version = 0  # rises before any waiter is woken
 
     def _listen(self) -> None:
-        while True:
-            try:
-                with IndexedConnection.connect(**connection_parameters()) as connection:
-                    self._poll_while_watched(connection)
-            except psycopg.Error as error:
-                logger.debug("Not polling for changes: %s", error)
-                time.sleep(POLL_SECONDS)
-            with self._lock:
-                if not self._waiters:
-                    self._thread = None
-                    return
+        with IndexedConnection.connect(**connection_parameters()) as connection:
+            self._poll_while_watched(connection)
 
     def _poll_while_watched(self, connection: psycopg.Connection[Any]) -> None:
         known: dict[UUID, Marks] = {}
         details_due, last_watched = 0.0, time.monotonic()
-        while (now := time.monotonic()) < last_watched + LINGER_SECONDS:
+        while (now := time.monotonic()) < last_watched + LINGER_SECONDS and not self._is_dismissed:
             with self._lock:
                 watched = list(self._waiters)
             if watched:

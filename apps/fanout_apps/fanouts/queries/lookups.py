@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Fanout, Run
 from fanout_apps.tenants.scope import current_tenant_id
+from fanout_platform.db import routing
 from fanout_platform.db.statements import query
 from fanout_platform.errors import FanoutError, not_found
 
@@ -25,7 +26,7 @@ def find_fanout(fanout_id: str) -> Fanout:
     """An execution's id gives the fan-out at its root."""
     if uuid := ids.parse_fanout_id(fanout_id):
         for row in query(_FANOUT, [uuid, current_tenant_id()]):
-            return Fanout.from_db("default", _COLUMNS, row)
+            return Fanout.from_db(routing.alias(), _COLUMNS, row)
     raise not_found("fan-out", fanout_id)
 
 

@@ -4,8 +4,6 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from django import db
-
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.models.fields import unpack
@@ -13,8 +11,8 @@ from fanout_apps.fanouts.operations import Heavy, defer_heavy_read
 from fanout_apps.fanouts.statements import SQL
 from fanout_platform.data import payloads
 from fanout_platform.data.merging import merge
-from fanout_platform.db.connections import in_transaction
-from fanout_platform.db.transactions import Lock, lock_key, outside_callers_transaction
+from fanout_platform.db.connections import current, in_transaction
+from fanout_platform.db.transactions import Lock, atomic, lock_key, outside_callers_transaction
 
 WORTH_A_COMMIT_SECONDS = 0.002
 # A merge of more than this is worth a lock, so that only one of its readers makes it.
@@ -55,14 +53,14 @@ def merge_of(fanout: Fanout) -> dict[str, Any]:
 def _merge_once(fanout: Fanout) -> dict[str, Any]:
     """Whoever gets the lock makes it. The others poll, so that they hold no connection."""
     while True:
-        with db.transaction.atomic():
+        with atomic():
             if SQL.rows("lock_merge", Locked, key=lock_key(Lock.MERGE, fanout.id))[0].locked:
                 if document := _look_up(fanout).document:
                     return dict(payloads.loads(document))
                 _store(fanout, merged := merge(completed_outputs(fanout)))
                 return merged
         if not in_transaction():
-            db.connection.close()
+            current().close()
         time.sleep(POLL_SECONDS)
 
 

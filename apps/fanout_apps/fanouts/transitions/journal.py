@@ -18,6 +18,7 @@ from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.transitions.control import flag, tree_lock
 from fanout_platform.data.payloads import KB, MB
+from fanout_platform.db import routing
 from fanout_platform.db.transactions import locked
 from fanout_platform.errors import Conflict
 from fanout_platform.observability.run_log import KEPT_BYTES
@@ -101,7 +102,7 @@ def append(entries: Sequence[tuple[AttemptKey, Write]]) -> list[bool | Conflict]
         lease=settings.FANOUT_LEASE_SECONDS,
     )
     for fanout_key in done.over_budget:  # afterwards, because the tree's lock comes before rows
-        transaction.on_commit(partial(_stop_below, fanout_key))
+        transaction.on_commit(partial(_stop_below, fanout_key), routing.alias())
     accepted, repeated, steps = set(done.accepted), set(done.repeated), set()
     for run, _, number, entry in rows:
         if type(entry) is SaveStep and number in accepted:
