@@ -27,6 +27,7 @@ def plain(name, **options):
 plain("plain")
 plain("concurrency", concurrency=10)
 plain("rate", rate="1000000/s")
+plain("token_rate", token_rate="1000000/s")
 
 
 @capability("models")
@@ -109,6 +110,7 @@ def cases(client, home):
     yield "`maxParallel=10`", mapping("plain", max_parallel=10)
     yield "`concurrency=10`", mapping("concurrency")
     yield "`rate`, never reached", mapping("rate")
+    yield "`token_rate`, never reached", mapping("token_rate")
     for name in ("progress", "step", "usage", "result"):
         yield f"`ctx.{name}`", mapping(name)
     yield "Three printed lines", mapping("printing")

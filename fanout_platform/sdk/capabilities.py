@@ -33,6 +33,7 @@ class Capability:
     retries: int
     concurrency: int | None
     rate: str | None
+    token_rate: str | None = None
     limit_key: str
     read_only: bool
     requires_approval: bool
@@ -47,6 +48,8 @@ class Capability:
             _check_count("concurrency", self.concurrency, least=1)
         if self.rate is not None:
             parse_rate(self.rate)
+        if self.token_rate is not None:
+            parse_rate(self.token_rate, "token_rate")
         inner = inspect.unwrap(self.function, stop=inspect.iscoroutinefunction)
         self.is_async = inspect.iscoroutinefunction(inner)
         self._has_plain_wrapper = self.is_async and inner is not self.function
@@ -121,6 +124,7 @@ def capability(
     retries: int = 0,
     concurrency: int | None = None,
     rate: str | None = None,
+    token_rate: str | None = None,
     limit_key: str | None = None,
     read_only: bool = False,
     requires_approval: bool = False,
@@ -141,10 +145,10 @@ def capability(
     return declare
 
 
-def parse_rate(rate: str) -> tuple[int, int]:
-    """The starts and the period in seconds of a rate such as "60/m" or "5/10s"."""
+def parse_rate(rate: str, option: str = "rate") -> tuple[int, int]:
+    """The count and the period in seconds of a rate such as "60/m" or "5/10s"."""
     if not (match := RATE.fullmatch(str(rate))):
-        raise ValueError(f'rate must look like "60/m" or "5/10s" (s, m, h or d), not {rate!r}')
+        raise ValueError(f'{option} must look like "60/m" or "5/10s" (s, m, h or d), not {rate!r}')
     return int(match[1]), int(match[2] or 1) * durations.UNITS[match[3]]
 
 

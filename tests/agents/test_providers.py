@@ -172,6 +172,7 @@ def test_a_short_wait_for_the_rate_keeps_the_attempt(model, start_worker, agents
     ("name", "value"),
     [
         ("FANOUT_MODEL_RATE", "fast"),
+        ("FANOUT_MODEL_TOKEN_RATE", "200k"),
         ("FANOUT_MODEL_PRICES", "3,15"),
         ("FANOUT_MODEL_PRICES", '{"m": {"input": -1, "output": 1}}'),
         ("FANOUT_MODEL_MAX_TOKENS", "0"),

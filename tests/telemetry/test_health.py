@@ -9,9 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanout_apps.fanouts.models import Approval, Capability, Event, Fanout, Run, Spend
+from fanout_apps.fanouts.transitions import token_rate
 from fanout_apps.fanouts.transitions.settle import Kind
 from fanout_apps.telemetry.metrics import Window, series
 from fanout_platform import admin
+from fanout_platform.sdk import entries
 from tests.support.by_hand import HandWorker, tasks
 
 
@@ -60,6 +62,20 @@ def test_before_a_child_completes_history_stands_in_and_then_the_timeout(client,
     assert value(client, "overdue_fanouts") == 1
     age(2 * 600)
     assert value(client, "overdue_fanouts") == 2
+
+
+def test_a_fanout_is_not_overdue_for_the_time_that_its_tokens_take(client, hand):
+    client.dispatch(tasks(2))
+    [first] = hand.claim(1)
+    hand.append(first, entries.Spend(400, 600, 0))
+    hand.complete([first])
+    throttle = Capability.objects.get(name="test.echo").throttle
+    throttle.allowance = token_rate.set_rate(throttle, 60, 60)
+    throttle.save()
+    age(1900)
+    assert value(client, "overdue_fanouts") == 0
+    age(200)
+    assert value(client, "overdue_fanouts") == 1
 
 
 def test_a_parent_is_not_overdue_for_its_nested_fanout(client, hand):

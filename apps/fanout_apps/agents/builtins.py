@@ -108,7 +108,7 @@ def _options_for(*models: str | None) -> dict[str, Any]:
     """
     only, *others = set(models)
     key = options.limit_key(only) if only and not others else None
-    return {"timeout": ATTEMPT_SECONDS, "limit_key": key}
+    return {"timeout": ATTEMPT_SECONDS, "limit_key": key, "token_rate": options.token_rate()}
 
 
 async def _preload(module: str, ctx: Context) -> None:

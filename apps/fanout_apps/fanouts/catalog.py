@@ -1,7 +1,7 @@
 """The catalog: workers write it, and dispatch reads it instead of importing their code."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import fields
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from django.db.models import QuerySet
 
-from fanout_apps.fanouts.models import Capability, Throttle, Worker
+from fanout_apps.fanouts.models import Allowance, Capability, Throttle, Worker
 from fanout_apps.fanouts.statements import database_time
+from fanout_apps.fanouts.transitions import token_rate
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Organization, Tenant
 from fanout_platform.contracts.insight import CapabilitiesRequest, Catalog, CatalogEntry
@@ -23,6 +24,7 @@ D = TypeVar("D", bound=declarations.Capability)
 
 # Executions' drivers and their private steps. Callers can neither see nor dispatch them.
 INTERNAL = "agent.execution."
+MODEL_TOKENS = "agent.model tokens"  # the limit key whose allowance all agents share
 LONGEST_DESCRIPTION = 4000
 # The options of a declaration that the catalog has a column for.
 OPTIONS = [each.name for each in fields(declarations.Capability) if hasattr(Capability, each.name)]
@@ -84,13 +86,33 @@ def _share_limits(throttle: Throttle) -> None:
     """The newest declaration of each limit holds for the key, and the strictest among equals."""
     sharing = list(throttle.capabilities.all())
     concurrencies = [(c.published_at, -c.concurrency) for c in sharing if c.concurrency]
-    rates = [(c.published_at, *declarations.parse_rate(c.rate)) for c in sharing if c.rate]
-    _, starts, seconds = max(rates, key=lambda r: (r[0], r[2] / r[1]), default=(None, None, None))
+    starts, seconds = _ruling_rate((c.published_at, c.rate) for c in sharing) or (None, None)
     Throttle.objects.filter(id=throttle.id).update(
         concurrency=-max(concurrencies)[1] if concurrencies else None,
         rate_starts=starts,
         rate_seconds=seconds,
+        allowance=_allowance(throttle, sharing),
     )
+
+
+def _allowance(throttle: Throttle, sharing: list[Capability]) -> Allowance | None:
+    """Agents' token rate is a setting of workers, so an agent that is no longer served has none."""
+    if agents := [each for each in sharing if _may_be_an_agent(each)]:
+        newest = max(each.published_at for each in agents)
+        sharing = [each for each in sharing if each not in agents or each.published_at == newest]
+    if not (rate := _ruling_rate((each.published_at, each.token_rate) for each in sharing)):
+        return None
+    owner = Throttle.objects.get_or_create(key=MODEL_TOKENS)[0] if agents else throttle
+    return token_rate.set_rate(owner, *rate)
+
+
+def _ruling_rate(declared: Iterable[tuple[datetime, str | None]]) -> tuple[int, int] | None:
+    rates = [(at, declarations.parse_rate(rate)) for at, rate in declared if rate]
+    return max(rates, key=lambda each: (each[0], each[1][1] / each[1][0]))[1] if rates else None
+
+
+def _may_be_an_agent(row: Capability) -> bool:
+    return not row.tenant_id and (row.name == "agent.run" or row.name.startswith(INTERNAL))
 
 
 def is_allowed(name: str, globs: list[str]) -> bool:

@@ -195,13 +195,19 @@ WITH aged AS MATERIALIZED (
     ) AS usual
     FROM (SELECT DISTINCT tenant_id, capability_ids FROM aged) k, LATERAL (
         SELECT max(c.timeout) AS timeout, min(h.concurrency) AS concurrency,
-            max(h.rate_seconds::float8 / h.rate_starts) AS seconds_per_start
+            max(h.rate_seconds::float8 / h.rate_starts) AS seconds_per_start,
+            max(a.seconds::float8 / a.tokens) AS seconds_per_token
         FROM fanout_capability c JOIN fanout_throttle h ON h.id = c.throttle_id
+        LEFT JOIN fanout_allowance a ON a.owner_id = h.allowance_id
         WHERE c.id = ANY(k.capability_ids)
     ) limits
 )
 SELECT count(*) AS overdue_fanouts FROM aged sampled JOIN kinds k USING (tenant_id, capability_ids)
 WHERE age > 2 * greatest(%(least)s::float8, total * seconds_per_start,
+    CASE WHEN seconds_per_token IS NOT NULL THEN seconds_per_token * (
+        SELECT sum(input_tokens) + sum(output_tokens) FROM fanout_spend
+        WHERE run_id BETWEEN RUNS_OF(sampled.id)
+    ) END,
     ceil(total::float8 / least(max_parallel, slots, concurrency, tenant_concurrency))
     * (%(overhead)s::float8 + coalesce((
         -- include: median_child

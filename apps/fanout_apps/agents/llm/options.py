@@ -56,10 +56,21 @@ def limit_key(model: str) -> str:
 
 
 def model_rate() -> tuple[int, int] | None:
+    return parse_rate(rate) if (rate := _rate_in("FANOUT_MODEL_RATE")) else None
+
+
+def token_rate() -> str | None:
+    return _rate_in("FANOUT_MODEL_TOKEN_RATE")
+
+
+def _rate_in(variable: str) -> str | None:
+    if not (rate := os.environ.get(variable)):
+        return None
     try:
-        return parse_rate(rate) if (rate := os.environ.get("FANOUT_MODEL_RATE")) else None
+        parse_rate(rate, variable)
     except ValueError as error:
-        raise FanoutError("invalid_setting", f"FANOUT_MODEL_RATE: {error}.") from None
+        raise FanoutError("invalid_setting", f"{error}.") from None
+    return rate
 
 
 def max_tokens() -> int:
@@ -96,5 +107,6 @@ def check_options() -> None:
     """Stops a worker from starting with a setting that would fail every agent."""
     for read in (model_rate, given_prices, max_tokens, timeout_seconds, retries, asks_for_caching):
         read()
+    token_rate()
     for model in models_set():
         check_client(model)

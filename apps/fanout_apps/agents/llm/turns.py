@@ -16,7 +16,7 @@ from pydantic_ai.models import ModelRequestParameters
 from fanout_apps.agents.journal import MODEL_CALLED, Journal
 from fanout_apps.agents.llm import budgets, options
 from fanout_apps.agents.llm.outages import reaction_to
-from fanout_apps.agents.llm.pacing import wait_for_turn
+from fanout_apps.agents.llm.pacing import wait_for_tokens, wait_for_turn
 from fanout_apps.agents.llm.providers import Provider
 from fanout_platform import FanoutError
 from fanout_platform.data import payloads
@@ -51,8 +51,10 @@ class Turn:
         self, messages: list[ModelMessage], parameters: ModelRequestParameters
     ) -> ModelResponse:
         call = uuid4()
-        bid = await self._reserve(call, self.provider.bids(_size(messages, parameters)))
+        size = _size(messages, parameters)
+        bid = await self._reserve(call, self.provider.bids(size))
         try:
+            await wait_for_tokens(self.journal, self.provider.name, call, size)
             await wait_for_turn(self.journal, self.provider.name)
         except BaseException:
             await self.journal.query(budgets.release, call)

@@ -1,4 +1,10 @@
-from fanout_apps.fanouts.models.catalog import Capability, Throttle, ThrottledStart, Worker
+from fanout_apps.fanouts.models.catalog import (
+    Allowance,
+    Capability,
+    Throttle,
+    ThrottledStart,
+    Worker,
+)
 from fanout_apps.fanouts.models.fanout import Fanout, Merge
 from fanout_apps.fanouts.models.feed import Feed, FeedPage
 from fanout_apps.fanouts.models.history import Event, LogChunk, Outbox, Spend
@@ -6,6 +12,7 @@ from fanout_apps.fanouts.models.run import Approval, Run, Step
 from fanout_apps.fanouts.models.waits import Signal, Wait
 
 __all__ = [
+    "Allowance",
     "Approval",
     "Capability",
     "Event",

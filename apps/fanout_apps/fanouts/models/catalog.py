@@ -28,6 +28,7 @@ class Throttle(models.Model):
     rate_starts = models.IntegerField(null=True)
     rate_seconds = models.IntegerField(null=True)
     hold_until = models.DateTimeField(null=True)
+    allowance = models.ForeignKey("Allowance", null=True, **UNCHECKED)
 
     class Meta:
         db_table = "fanout_throttle"
@@ -47,6 +48,18 @@ class ThrottledStart(models.Model):
         db_table = "fanout_throttled_start"
 
 
+class Allowance(models.Model):
+    """A token rate. A limit key has its own, except that all agents share one."""
+
+    owner = models.OneToOneField(Throttle, models.CASCADE, primary_key=True, related_name="+")
+    tokens = models.IntegerField()
+    seconds = models.IntegerField()
+    ledger = models.TextField(default="{}", help_text="What counts against it, as JSON.")
+
+    class Meta:
+        db_table = "fanout_allowance"
+
+
 class Capability(models.Model):
     id = models.AutoField(primary_key=True)
     tenant = models.ForeignKey(Tenant, null=True, **UNCHECKED)
@@ -58,6 +71,7 @@ class Capability(models.Model):
     retries = models.IntegerField()
     concurrency = models.IntegerField(null=True)
     rate = models.TextField(null=True)
+    token_rate = models.TextField(null=True)
     throttle = models.ForeignKey(Throttle, models.PROTECT, related_name="capabilities")
     read_only = models.BooleanField()
     requires_approval = models.BooleanField()

@@ -8,14 +8,14 @@ from typing import Any, Literal, NamedTuple, get_args
 from uuid import UUID
 
 from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.catalog import title_of
-from fanout_apps.fanouts.models import Fanout, Worker
+from fanout_apps.fanouts.catalog import MODEL_TOKENS, title_of
+from fanout_apps.fanouts.models import Allowance, Fanout, Worker
 from fanout_apps.fanouts.queries.failures import causes_of
 from fanout_apps.fanouts.queries.lookups import find_fanout
 from fanout_apps.fanouts.queries.questions import awaited_by, questions_below
 from fanout_apps.fanouts.queries.status import shown_status
 from fanout_apps.fanouts.statements import SQL
-from fanout_apps.fanouts.transitions import leases
+from fanout_apps.fanouts.transitions import leases, token_rate
 from fanout_apps.fanouts.transitions.claim import headroom
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.fanouts import FanoutRequest
@@ -107,11 +107,27 @@ def _diagnose(
             return "capability_limit", limits
         if room.opens_in:
             return "rate_limited", limits
+        if room.allowance_id and (short := _short_of_tokens(room.allowance_id, group)):
+            return "rate_limited", limits | short
     if group.state == "isolated":
         return "isolated", facts
     if all(fleet.busy_slots.get(worker.id, 0) >= worker.slots for worker in able):
         return "workers_busy", facts
     return "starting", facts
+
+
+def _short_of_tokens(allowance_id: int, group: Unfinished) -> dict[str, Any] | None:
+    allowance = Allowance.objects.get(pk=allowance_id)
+    starts, wait = token_rate.read(allowance).room(group.capability_id, 1)
+    if starts:
+        return None
+    for_agents = allowance.owner.key == MODEL_TOKENS
+    return {
+        "wording": (OUT_OF_TOKENS, RAISE_TOKEN_RATE) if wait else LEARNING_SIZES,
+        "seconds": math.ceil(wait),
+        "token_rate": f"{allowance.tokens:,} tokens in {allowance.seconds} s",
+        "option": "FANOUT_MODEL_TOKEN_RATE" if for_agents else "token_rate in its @capability",
+    }
 
 
 def _about_signal(group: Unfinished) -> dict[str, str]:
@@ -193,6 +209,12 @@ WORDING: dict[ReasonCode, tuple[str, str]] = {
     "running": ("{capability} is running.", "Wait, or stop it: fanout cancel {fanout}"),
 }
 ON_HOLD = "{key} is on hold{whom}, for {seconds} s more, because a run was told to back off."
+OUT_OF_TOKENS = "{capability} is held to {token_rate}. The next run starts in about {seconds} s."
+RAISE_TOKEN_RATE = "Wait, or raise {option} and restart the workers."
+LEARNING_SIZES = (
+    "{capability} is held to {token_rate}, and its first runs have yet to show what one uses.",
+    "Wait: each run that ends lets more start.",
+)
 NO_WORKER_FOR_EXECUTION = (
     "No live worker can run {capability}.",
     "Start one, with FANOUT_MODEL set if it needs a model, and --workloads DIR if it is of a "
@@ -206,7 +228,7 @@ def lifting(limit_key: str) -> str:
 
 
 def worded(code: ReasonCode, capability: str, **facts: Any) -> tuple[str, str]:
-    detail, remedy = WORDING[code]
+    detail, remedy = facts.get("wording") or WORDING[code]
     if facts.get("on_hold"):
         whom = "" if facts.get("is_own") else " for every tenant"
         return ON_HOLD.format(whom=whom, **facts), lifting(facts["key"])

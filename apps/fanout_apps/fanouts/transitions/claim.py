@@ -7,6 +7,7 @@ from uuid import UUID
 from django.conf import settings
 
 from fanout_apps.fanouts.statements import SQL
+from fanout_apps.fanouts.transitions import token_rate
 from fanout_apps.fanouts.transitions.journal import Stored
 from fanout_platform.db.statements import Query
 from fanout_platform.db.transactions import Lock, locked
@@ -87,6 +88,8 @@ class Headroom(NamedTuple):
     rate_room: int | None
     rate_frees_in: float | None
     held_for: float
+    allowance_id: int | None
+    tokens_free_in: float  # set by a claim that the token rate refused
 
     @property
     def tenant_is_full(self) -> bool:
@@ -98,8 +101,9 @@ class Headroom(NamedTuple):
 
     @property
     def opens_in(self) -> float:
-        """Seconds until a hold is over and the rate allows a start."""
-        return max(self.held_for, (_is_spent(self.rate_room) and self.rate_frees_in) or 0.0)
+        """Seconds until a hold is over and the rates allow a start."""
+        for_rate = (_is_spent(self.rate_room) and self.rate_frees_in) or 0.0
+        return max(self.held_for, for_rate, self.tokens_free_in)
 
     def allows(self, wanted: int) -> int:
         rooms = (self.tenant_room, self.concurrency_room, self.rate_room)
@@ -155,11 +159,28 @@ def claim_within_limits(claimant: Claimant, offer: Offer) -> LimitedClaim:
             if not room or not (slots := room.allows(offer.share)):
                 return LimitedClaim(room, 0, [])
             if room.throttle_id == throttle:
-                claimed = claim(claimant, [offer], slots, admitted=True).run()
-                if claimed and room.rate_seconds:
-                    record_starts(throttle, len(claimed[0].keys), room.rate_seconds)
-                return LimitedClaim(room, slots, claimed)
+                return _claim_within_rates(claimant, offer, room, slots)
         _throttles[lane.capability] = room.throttle_id
+
+
+def _claim_within_rates(
+    claimant: Claimant, offer: Offer, room: Headroom, slots: int
+) -> LimitedClaim:
+    """Claim what a token rate leaves of these slots, and count the starts against both rates."""
+    capability = offer.lane.capability
+    if room.allowance_id:
+        pace = token_rate.lock(room.allowance_id)
+        slots, wait = pace.room(capability, slots)
+        if not slots:
+            return LimitedClaim(room._replace(tokens_free_in=wait), 0, [])
+    claimed = claim(claimant, [offer], slots, admitted=True).run()
+    for row in claimed:
+        if room.rate_seconds:
+            record_starts(room.throttle_id, len(row.keys), room.rate_seconds)
+        if room.allowance_id:
+            pace.start(capability, zip(row.keys, row.attempts, strict=True))
+            token_rate.store(room.allowance_id, pace)
+    return LimitedClaim(room, slots, claimed)
 
 
 def headroom(tenant_id: int, capability_id: int) -> Headroom | None:

@@ -92,7 +92,7 @@ status = 'pending' AND position < gate.window_end AND (gate.open_to_new OR start
 AND (crashes >= 2) = %(isolated)s AND NOT stopping
 
 -- name: is_throttled
-(h.concurrency IS NOT NULL OR h.rate_starts IS NOT NULL OR
+(h.concurrency IS NOT NULL OR h.rate_starts IS NOT NULL OR h.allowance_id IS NOT NULL OR
 -- include: is_held
 )
 
@@ -147,7 +147,8 @@ SELECT h.id AS throttle_id, h.key, h.concurrency, h.rate_starts, h.rate_seconds,
     ) END AS concurrency_room,
     h.rate_starts - recent.starts AS rate_room,
     extract(epoch FROM recent.frees_at - statement_timestamp())::float8 AS rate_frees_in,
-    greatest(extract(epoch FROM h.hold_until - statement_timestamp())::float8, 0) AS held_for
+    greatest(extract(epoch FROM h.hold_until - statement_timestamp())::float8, 0) AS held_for,
+    h.allowance_id, 0::float8 AS tokens_free_in
 FROM fanout_tenant t JOIN fanout_organization o ON o.id = t.organization_id,
 fanout_capability c JOIN fanout_throttle h ON h.id = c.throttle_id,
 LATERAL (SELECT array_agg(id) AS ids FROM fanout_capability WHERE throttle_id = h.id) sharing,
