@@ -15,6 +15,6 @@ spec:
         query: >-
           SELECT coalesce(sum(least(max_parallel, total - completed - failed - cancelled - (
             SELECT count(*) FROM fanout_run
-            WHERE status = 'waiting' AND id >= f.id << 20 AND id < (f.id + 1) << 20
+            WHERE status = 'waiting' AND id >= f.id << 20 AND id < (f.id << 20) + total
           ))), 0)::bigint
           FROM fanout_fanout f WHERE ended_at IS NULL AND NOT paused

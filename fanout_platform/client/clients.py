@@ -3,10 +3,18 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Generator,
+    Iterable,
+    Iterator,
+)
 from contextlib import aclosing
-from typing import Protocol, Self, cast
+from typing import Any, Protocol, Self, cast
 
+from fanout_platform.client.jobs import AsyncJob, Job
 from fanout_platform.client.methods import Methods, request_for
 from fanout_platform.contracts.base import Operation, R, Request
 from fanout_platform.contracts.fanouts import START
@@ -83,6 +91,13 @@ class BaseClient(Methods):
 
 
 class Client(BaseClient):
+    def imap(
+        self, capability_name: str, inputs: Iterable[Any], ordered: bool = False, **options: Any
+    ) -> Job:
+        """The whole record of a task for each input, for any number of inputs, as one job."""
+        twin = AsyncClient(transport=self.transport, retry_seconds=self.retry_seconds)
+        return Job(self, twin, capability_name, inputs, ordered, options)
+
     def results(self, fanout_id: str, *, start: int = 0) -> Iterator[Result]:
         """Every child's whole record, in task order and in constant memory."""
         return self.transport.stream(RESULTS, _results_request(fanout_id, start))
@@ -131,6 +146,16 @@ class Client(BaseClient):
 
 
 class AsyncClient(BaseClient):
+    def imap(
+        self,
+        capability_name: str,
+        inputs: Iterable[Any] | AsyncIterable[Any],
+        ordered: bool = False,
+        **options: Any,
+    ) -> AsyncJob:
+        """The whole record of a task for each input, as one job, for `async for`."""
+        return AsyncJob(self, capability_name, inputs, ordered, options)
+
     def results(self, fanout_id: str, *, start: int = 0) -> AsyncIterator[Result]:
         """Every child's whole record, for `async for`."""
         return self.transport.astream(RESULTS, _results_request(fanout_id, start))

@@ -14,6 +14,7 @@ from fanout_platform.contracts import (
     executions,
     fanouts,
     insight,
+    jobs,
     memory,
     runs,
     schedules,
@@ -145,6 +146,12 @@ class Executions(Group[C]):
     record = method_for(memory.RECORD)
 
 
+class Jobs(Group[C]):
+    open = method_for(jobs.OPEN)
+    append = method_for(jobs.APPEND)
+    read = method_for(jobs.READ)
+
+
 class Approvals(Group[C]):
     list = method_for(approvals.LIST)
     decide = method_for(approvals.DECIDE)
@@ -166,6 +173,10 @@ class Methods:
     @property
     def executions(self) -> Executions[Self]:
         return Executions(self)
+
+    @property
+    def jobs(self) -> Jobs[Self]:
+        return Jobs(self)
 
     @property
     def approvals(self) -> Approvals[Self]:
@@ -205,13 +216,13 @@ class Methods:
         def __getattr__(self, name):
             """`executions_start` is `executions.start`."""
             group, _, method = name.partition("_")
-            if group in ("executions", "approvals", "schedules"):
+            if group in ("executions", "jobs", "approvals", "schedules"):
                 return getattr(getattr(self, group), method)
             return object.__getattribute__(self, name)
 
 
 KEYED = (
-    fanouts.DispatchOptions,
+    fanouts.WorkOptions,
     control.RetryOptions,
     schedules.RunScheduleRequest,
     signals.SignalRequest,

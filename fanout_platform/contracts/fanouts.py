@@ -57,7 +57,7 @@ class Task(Request):
     label: Text | None = None
 
 
-class DispatchOptions(Request):
+class WorkOptions(Request):
     name: Text | None = None
     max_parallel: MaxParallel | None = None
     timeout_seconds: TimeoutSeconds | None = None
@@ -72,12 +72,15 @@ class DispatchOptions(Request):
     stop_after: StopAfter | None = Field(
         None, description="Cancel the rest at this many successes or failures."
     )
-    wait_seconds: WaitSeconds = 0
 
     @model_validator(mode="after")
     def _has_one_start(self) -> Self:
         check_one_start(self.delay_seconds, self.start_at)
         return self
+
+
+class DispatchOptions(WorkOptions):
+    wait_seconds: WaitSeconds = 0
 
 
 def _within_any_width(tasks: Any) -> Any:

@@ -35,6 +35,8 @@ ReasonCode = Literal[
     "sleeping",
     "awaiting_children",
     "running",
+    "awaiting_input",
+    "abandoned",
     # Why runs did not succeed, once the fan-out has ended.
     "width_exceeded",
     "depth_exceeded",

@@ -4,7 +4,13 @@ from collections.abc import Generator
 from typing import Any, TypeVar
 
 from fanout_platform.contracts.base import Operation, R, Request
-from fanout_platform.contracts.fanouts import AGGREGATE, DISPATCH, LARGEST_PAGE, AggregateRequest
+from fanout_platform.contracts.fanouts import (
+    AGGREGATE,
+    DISPATCH,
+    LARGEST_PAGE,
+    WIDEST,
+    AggregateRequest,
+)
 from fanout_platform.contracts.insight import EVENTS, TREE
 from fanout_platform.contracts.runs import SIBLINGS
 
@@ -29,6 +35,8 @@ def every_page(operation: Operation[R], request: Request) -> Flow[R]:
         getattr(request, name) is not None
         for name in request.model_fields_set & {"cursor", "limit", "max_bytes"}
     )
+    if operation is AGGREGATE and reply.total_children > WIDEST:  # a job's children may not fit
+        one_page = one_page or not (vars(request)["status"] or vars(request)["since"])
     while field and not one_page and page.next_cursor:
         onward = {"cursor": page.next_cursor, "limit": LARGEST_PAGE}
         if operation.name == DISPATCH.name:

@@ -20,10 +20,21 @@ psycopg._queries.MAX_CACHED_STATEMENT_LENGTH = 16_384
 
 # A run's key is its fan-out's key followed by its index, so one range is a fan-out in task order.
 INDEX_BITS = 20
+# A job has more runs than that, so it takes a block of keys and is known by the first. From the
+# number SPREAD_FROM of the sequence on, blocks of plain keys and blocks for jobs alternate. Keys
+# thus still rise with time, and those in a job's block are the ones with both bits of JOB_MARK.
+JOB_KEYS, SPREAD_FROM = 2**11, 2**41
+JOB_MARK = 2 * SPREAD_FROM | JOB_KEYS
+_FIRST = f"(({{0}}) << {INDEX_BITS})"
+_WIDTH = f"CASE WHEN ({{0}}) & {JOB_MARK} = {JOB_MARK} THEN {JOB_KEYS} ELSE 1 END"
+_LAST = f"((({{0}} + {_WIDTH}) << {INDEX_BITS}) - 1)"
+_BLOCK = f"(({{0}}) >> {INDEX_BITS})"
 MACROS = {
-    "FIRST_RUN_OF": "(({0}) << {bits})",
-    "RUNS_OF": "({0}) << {bits} AND (({0} + 1) << {bits}) - 1",  # goes after BETWEEN
-    "ITS_FANOUT": "(({0}) >> {bits})",
+    "NEW_KEY": f"({{0}} + CASE WHEN {{0}} < {SPREAD_FROM} THEN 0 ELSE {{0}} & (-{JOB_KEYS}) END)",
+    "FIRST_RUN_OF": _FIRST,
+    "LAST_RUN_OF": _LAST,
+    "RUNS_OF": f"{_FIRST} AND {_LAST}",  # goes after BETWEEN
+    "ITS_FANOUT": f"({_BLOCK} & -{_WIDTH.format(_BLOCK)})",
 }
 MACRO = re.compile(rf"\b({'|'.join(MACROS)})\(((?:%\(\w+\)|[^()])+)\)")
 NOTIFY = """
@@ -66,7 +77,7 @@ class Statements:
     def __init__(self, place: Path) -> None:
         files = sorted(place.rglob("*.sql")) if place.is_dir() else [place]
         source = "\n".join(file.read_text() for file in files)
-        source = MACRO.sub(lambda call: MACROS[call[1]].format(call[2], bits=INDEX_BITS), source)
+        source = MACRO.sub(lambda call: MACROS[call[1]].format(call[2]), source)
         _, *parts = re.split(r"^-- name: (\w+)$", source, flags=re.MULTILINE)
         self._blocks = dict(zip(parts[::2], parts[1::2], strict=True))
         # psycopg only caches its parse of short statements, so comments and indents go.

@@ -32,6 +32,7 @@ class Lock(IntEnum):
     RECALL = 5
     MERGE = 6
     SCHEDULES = 9
+    JOB_KEYS = 12
     MIGRATION = 15
 
 

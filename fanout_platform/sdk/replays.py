@@ -51,7 +51,7 @@ def _first_difference(stored: Sequence[StoredTask], tasks: Sequence[Task]) -> st
         place = f"tasks[{index}]"
         text = payloads.serialize_input(task.input, f"{place}.input")
         new = StoredTask(task.capability_name, task.label, text)
-        if old != new and (difference := _compare(place, _as_json(old), _as_json(new))):
+        if old != new and (difference := compare(place, _as_json(old), _as_json(new))):
             return difference
     return None
 
@@ -61,7 +61,7 @@ def _as_json(task: StoredTask) -> dict[str, Any]:
     return {"capabilityName": task.capability_name, "input": value, "label": task.label}
 
 
-def _compare(place: str, old: Any, new: Any) -> str | None:
+def compare(place: str, old: Any, new: Any) -> str | None:
     """The order of an object's keys makes no difference. That between 1, 1.0 and true does."""
     if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
         members = ((f"{place}.{clip(name, SHOWN_CHARS)}", old[name], new[name]) for name in old)
@@ -72,4 +72,4 @@ def _compare(place: str, old: Any, new: Any) -> str | None:
     else:
         was, now = (clip(json.dumps(each, ensure_ascii=False), SHOWN_CHARS) for each in (old, new))
         return f"{place} was {was}, and is now {now}"
-    return next(filter(None, (_compare(*member) for member in members)), None)
+    return next(filter(None, (compare(*member) for member in members)), None)

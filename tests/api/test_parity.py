@@ -10,7 +10,7 @@ import pytest
 from fanout_apps.api import reference
 from fanout_platform import AsyncClient, Client
 from fanout_platform.cli.registry import Commands
-from fanout_platform.contracts import OPERATIONS, schedules
+from fanout_platform.contracts import OPERATIONS, jobs, schedules
 from tests.api.calls import mcp_over_http
 
 NOT_ON_MCP = {
@@ -28,6 +28,7 @@ NOT_ON_MCP = {
     "agent.approval.list",
     "agent.approval.decide",
     "agent.metrics.get",
+    *(each.name for each in jobs.OPERATIONS),
     *(each.name for each in schedules.OPERATIONS),
 }
 

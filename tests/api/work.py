@@ -10,7 +10,7 @@ from fanout_apps.fanouts.catalog import publish
 from fanout_apps.fanouts.models import Approval, Run, Wait
 from fanout_apps.tenants.scope import tenant_scope
 from fanout_platform.client.wire import encode
-from fanout_platform.contracts import schedules
+from fanout_platform.contracts import jobs, schedules
 from fanout_platform.contracts.control import UPDATE
 from fanout_platform.contracts.memory import GRAPH
 from fanout_platform.contracts.signals import SIGNAL
@@ -65,6 +65,10 @@ def send(http, headers, operation, given, **more):
     fields = {name: value for name, value in NEEDED.items() if name in known}
     if operation in schedules.OPERATIONS:
         fields |= {name: value for name, value in SCHEDULE.items() if name in known}
+    if operation is jobs.OPEN:
+        fields["capability_name"] = "test.echo"
+    if operation is jobs.APPEND:
+        fields |= {"inputs": [], "start": 0}
     if operation is SIGNAL:
         fields["name"] = "answer"
     fields |= {name: given[name] for name in id_fields(operation)} | more

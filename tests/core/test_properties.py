@@ -131,7 +131,11 @@ def test_a_fitted_page_fits_and_marks_whatever_it_cut(outputs, merged, max_bytes
         assert (child.output == output) != child.output_truncated
 
 
-@given(st.integers(1, 2**43 - 1), st.integers(0, 99_999), st.integers(-(2**63), 2**63 - 1))
+@given(
+    st.integers(1, 2**43 - 1).filter(lambda key: not ids.is_job(key)),
+    st.integers(0, 99_999),
+    st.integers(-(2**63), 2**63 - 1),
+)
 def test_a_run_id_gives_back_its_fanout_index_and_secret(fanout, index, secret):
     key, parsed_secret = ids.parse_run_id(ids.run_id(ids.first_run_key(fanout) + index, secret))
     assert (ids.fanout_key_of(key), ids.index_of(key), parsed_secret) == (fanout, index, secret)

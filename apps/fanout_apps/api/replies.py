@@ -25,6 +25,9 @@ SPOOLED_FROM = 512 * payloads.KB
 
 
 def encode(fields: dict[str, Any]) -> str:
+    records = fields.get("records", ())  # a page of a job's
+    if any(Verbatim in map(type, each.values()) for each in records):
+        fields = fields | {"records": Verbatim(f"[{','.join(map(encode, records))}]")}
     if Verbatim not in map(type, fields.values()):
         return payloads.dumps(fields)
     members = (

@@ -8,9 +8,17 @@ class FanoutsConfig(AppConfig):
     verbose_name = "Work"
 
     def ready(self) -> None:
-        from fanout_apps.fanouts import catalog, dispatch, events
+        from fanout_apps.fanouts import catalog, dispatch, events, jobs
         from fanout_apps.fanouts.operations import bind
-        from fanout_apps.fanouts.queries import aggregate, explain, logs, results, status, watching
+        from fanout_apps.fanouts.queries import (
+            aggregate,
+            explain,
+            job_records,
+            logs,
+            results,
+            status,
+            watching,
+        )
         from fanout_apps.fanouts.transitions import approvals, control, retry, update, waits
         from fanout_platform import contracts
 
@@ -23,6 +31,9 @@ class FanoutsConfig(AppConfig):
         bind(contracts.runs.SIBLINGS, aggregate.siblings)
         bind(contracts.logs.LOGS, logs.logs)
         bind(contracts.watching.WATCH, watching.watch)
+        bind(contracts.jobs.OPEN, jobs.open_job)
+        bind(contracts.jobs.APPEND, jobs.append)
+        bind(contracts.jobs.READ, job_records.read)
         bind(contracts.control.CANCEL, control.cancel)
         bind(contracts.control.RETRY, retry.retry)
         bind(contracts.control.PAUSE, control.pause)

@@ -7,10 +7,13 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 from uuid import UUID, uuid4
 
+from django.db.models import BigIntegerField, F, Q, Value
+from django.db.models.expressions import Combinable
 from django.db.models.functions import Now
+from django.db.models.lookups import Exact
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import INTERNAL, is_allowed, offered_to
@@ -23,13 +26,15 @@ from fanout_apps.tenants.callers import Caller, tenant_deleted
 from fanout_platform.contracts.fanouts import (
     Aggregate,
     AggregateRequest,
-    DispatchOptions,
     DispatchRequest,
     Task,
+    WorkOptions,
 )
+from fanout_platform.contracts.jobs import LONGEST_JOB, SILENCE_SECONDS
 from fanout_platform.contracts.limits import check_descendants, check_width, unknown_capability
 from fanout_platform.data import payloads
 from fanout_platform.data.schemas import check_input
+from fanout_platform.db.statements import JOB_MARK
 from fanout_platform.db.transactions import locked, outside_callers_transaction
 from fanout_platform.errors import Conflict, FanoutError
 from fanout_platform.observability import tracing
@@ -45,9 +50,7 @@ ALWAYS_DIGESTED = (
     "idempotency_key",
     "parent_message_id",
 )
-DIGESTED_IF_USED = [
-    name for name in DispatchOptions.model_fields if name not in (*ALWAYS_DIGESTED, "wait_seconds")
-]
+DIGESTED_IF_USED = [name for name in WorkOptions.model_fields if name not in ALWAYS_DIGESTED]
 
 
 class Allowance(NamedTuple):
@@ -99,12 +102,13 @@ class Placement(NamedTuple):
     paused: bool = False
     priority: int = 0
     below_stop_after: bool = False
+    job_key: int | None = None
 
 
 class NewFanout(NamedTuple):
     caller: Caller
     batch: Batch
-    options: DispatchOptions
+    options: WorkOptions
     placement: Placement
 
 
@@ -182,8 +186,7 @@ def admit(tenant_id: int, tasks: list[Task], rules: Rules | None = None) -> Batc
     check_width(limits, len(tasks))
     capability_ids, inputs, size = [], [], 0
     for index, task in enumerate(tasks):
-        if not (entry := catalog.get(name := task.capability_name)):
-            raise unknown_capability(index, name, (c.name for c in offered_to(tenant_id)))
+        entry = catalog.get(name := task.capability_name) or refuse_unknown(tenant_id, name, index)
         text = payloads.serialize_input(task.input, f"tasks[{index}].input")
         if (size := size + payloads.byte_size(text)) > payloads.MAX_REQUEST_BYTES:
             payloads.check_size(size, "The request", payloads.MAX_REQUEST_BYTES)
@@ -194,6 +197,10 @@ def admit(tenant_id: int, tasks: list[Task], rules: Rules | None = None) -> Batc
     return Batch(capability_ids, [task.label for task in tasks], "\n".join(inputs), gated)
 
 
+def refuse_unknown(tenant_id: int, name: str, index: int = 0) -> NoReturn:
+    raise unknown_capability(index, name, (each.name for each in offered_to(tenant_id)))
+
+
 def admit_as_root(tenant_id: int, tasks: list[Task], rules: Rules | None = None) -> Batch:
     rules = rules or read_rules(tenant_id, names_in(tasks))
     batch = admit(tenant_id, tasks, rules)
@@ -201,15 +208,23 @@ def admit_as_root(tenant_id: int, tasks: list[Task], rules: Rules | None = None)
     return batch
 
 
-def new_root(caller: Caller, batch: Batch, options: DispatchOptions, depth: int = 1) -> NewFanout:
-    return NewFanout(caller, batch, options, Placement(depth, priority=options.priority))
+def new_root(
+    caller: Caller, batch: Batch, options: WorkOptions, depth: int = 1, job_key: int | None = None
+) -> NewFanout:
+    placement = Placement(depth, priority=options.priority, job_key=job_key)
+    return NewFanout(caller, batch, options, placement)
 
 
 def create_once(
-    caller: Caller, batch: Batch, options: DispatchOptions, *, depth: int = 1
+    caller: Caller,
+    batch: Batch,
+    options: WorkOptions,
+    *,
+    depth: int = 1,
+    job_key: int | None = None,
 ) -> tuple[str, bool]:
     """The id of the root fan-out for this idempotency key, and whether this call made it."""
-    while not (created := insert([new_root(caller, batch, options, depth)])[0]):
+    while not (created := insert([new_root(caller, batch, options, depth, job_key)])[0]):
         if earlier := holder_of(options.idempotency_key):
             if earlier.body_digest != _digest(batch, options):
                 raise Conflict(
@@ -223,7 +238,7 @@ def create_once(
     return created, True
 
 
-def accepted_before(tasks: list[Task], options: DispatchOptions) -> str | None:
+def accepted_before(tasks: list[Task], options: WorkOptions) -> str | None:
     """The id of the fan-out that this very request made, whatever the limits say by now."""
     if not (earlier := holder_of(options.idempotency_key)):
         return None
@@ -241,7 +256,7 @@ def accepted_before(tasks: list[Task], options: DispatchOptions) -> str | None:
     return earlier.public_id if earlier.body_digest == _digest(batch, options) else None
 
 
-def _digest(batch: Batch, options: DispatchOptions) -> str:
+def _digest(batch: Batch, options: WorkOptions) -> str:
     """How long the caller waits is no part of the work."""
     settings = [getattr(options, name) for name in ALWAYS_DIGESTED]
     if used := {name for name in DIGESTED_IF_USED if getattr(options, name)}:
@@ -257,10 +272,17 @@ def holder_of(key: str | None) -> Fanout | None:
     same_key = Fanout.objects.filter(idempotency_key=key)
     since = Now() - KEY_LIFETIME
     forgotten = same_key.filter(ended_at__isnull=False, created_at__lt=since)
-    forgotten = forgotten.exclude(start_at__gte=since)
+    forgotten = forgotten.exclude(start_at__gte=since).exclude(_is_resumable_job(since))
     with outside_callers_transaction():
         was_forgotten = forgotten.update(idempotency_key=None)
     return None if was_forgotten else same_key.first()
+
+
+def _is_resumable_job(since: Combinable) -> Q:
+    """A job keeps its key for a day after its end, and for good if it only lost its caller."""
+    mark = Value(JOB_MARK, BigIntegerField())
+    is_job = Q(Exact(mark.bitand(F("id")), mark))
+    return is_job & Q(ended_at__gte=since) | Q(open_until__isnull=False, stop_reason=None)
 
 
 def insert(fanouts: Sequence[NewFanout]) -> list[str | None]:
@@ -294,6 +316,7 @@ def line_up(fanout_key: int, only: list[int] | None = None) -> None:
 def _columns(uuid: UUID, fanout: NewFanout) -> dict[str, object]:
     caller, batch, options, placement = fanout
     distinct = sorted(set(batch.capability_ids))
+    most_runs = LONGEST_JOB if placement.job_key else len(batch)
     return placement._asdict() | {
         "uuid": uuid.hex,
         "tenant": caller.tenant_id,
@@ -303,7 +326,8 @@ def _columns(uuid: UUID, fanout: NewFanout) -> dict[str, object]:
         "parent_message_id": options.parent_message_id,
         "idempotency_key": options.idempotency_key,
         "body_digest": _digest(batch, options) if options.idempotency_key else None,
-        "max_parallel": min(options.max_parallel or len(batch), len(batch)),
+        "max_parallel": min(options.max_parallel or most_runs, most_runs),
+        "open_for": placement.job_key and SILENCE_SECONDS,
         "timeout": options.timeout_seconds,
         "max_cost": options.max_cost_usd,
         "start_at": options.start_at,

@@ -22,8 +22,8 @@ WHERE t.id = asked.tenant
 
 -- name: dispatch
 -- Makes any number of fan-outs. The inputs of each are compact JSON, one to a line.
-WITH asked AS MATERIALIZED (
-    SELECT nextval('fanout_fanout_id_seq') AS id, *,
+WITH numbered AS MATERIALIZED (
+    SELECT nextval('fanout_fanout_id_seq') AS number, *,
         nullif(greatest(now(), start_at, now() + make_interval(secs => delay)), now()) AS later
     FROM ROWS FROM (
         json_to_recordset(%(fanouts)s::json) AS (
@@ -33,24 +33,26 @@ WITH asked AS MATERIALIZED (
             labels text[], names text[], version text, depth int, root bigint, parent_run bigint,
             ancestor_runs bigint[], dispatch_key text, awaited_by int, deadline timestamptz,
             paused bool, priority int, below_stop_after bool, start_at timestamptz, delay float8,
-            successes int, failures int)
+            successes int, failures int, job_key bigint, open_for float8)
     ) WITH ORDINALITY asked
     WHERE version IS NULL OR version = (
         -- include: rules_version
     )
+), asked AS NOT MATERIALIZED (
+    SELECT coalesce(job_key, NEW_KEY(number)) AS id, * FROM numbered
 ), created AS (
     INSERT INTO fanout_fanout (
         id, uuid, tenant_id, name, parent_message_id, dispatched_by, traceparent, idempotency_key,
         body_digest, root_id, parent_run_id, dispatch_key, ancestor_runs, depth, awaited_by,
         capability_ids, max_parallel, timeout_seconds, deadline, max_cost_usd, paused, descendants,
         total, ended_at, priority, below_stop_after, start_at, stop_after_successes,
-        stop_after_failures)
+        stop_after_failures, open_until)
     SELECT id, uuid, tenant, name, parent_message_id, actor, traceparent, idempotency_key,
         body_digest, coalesce(root, id), parent_run, dispatch_key, ancestor_runs, depth, awaited_by,
         capability_ids, max_parallel, timeout,
         least(coalesce(later, now()) + make_interval(secs => timeout), deadline), max_cost, paused,
-        total, total, CASE WHEN total = 0 THEN now() END, priority, below_stop_after, later,
-        successes, failures
+        total, total, CASE WHEN total = 0 AND job_key IS NULL THEN now() END, priority,
+        below_stop_after, later, successes, failures, now() + make_interval(secs => open_for)
     FROM asked
     ON CONFLICT (tenant_id, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
     RETURNING id, uuid, tenant_id, root_id, capability_ids, depth, descendants, status, outcome,
@@ -70,7 +72,7 @@ WITH asked AS MATERIALIZED (
     ) WITH ORDINALITY task(input, capability, label, n)
     WHERE f.id = ANY(ARRAY(SELECT id FROM created))
 ), finished AS (
-    SELECT * FROM created WHERE descendants = 0
+    SELECT * FROM created WHERE status = 'completed'
 ),
 -- include: record_endings
 , lanes AS (

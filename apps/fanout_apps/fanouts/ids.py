@@ -3,9 +3,13 @@
 import re
 from uuid import UUID
 
-from fanout_platform.db.statements import INDEX_BITS
+from fanout_platform.db.statements import INDEX_BITS, JOB_KEYS, JOB_MARK
 
 _WORD = 2**64 - 1
+
+
+def is_job(fanout_key: int) -> bool:
+    return fanout_key & JOB_MARK == JOB_MARK
 
 
 def first_run_key(fanout_key: int) -> int:
@@ -14,15 +18,17 @@ def first_run_key(fanout_key: int) -> int:
 
 def run_keys(fanout_key: int) -> tuple[int, int]:
     """The lowest and the highest key that a child of this fan-out can have."""
-    return first_run_key(fanout_key), first_run_key(fanout_key + 1) - 1
+    following = fanout_key + (JOB_KEYS if is_job(fanout_key) else 1)
+    return first_run_key(fanout_key), first_run_key(following) - 1
 
 
 def fanout_key_of(run_key: int) -> int:
-    return run_key >> INDEX_BITS
+    key = run_key >> INDEX_BITS
+    return key & -JOB_KEYS if is_job(key) else key
 
 
 def index_of(run_key: int) -> int:
-    return run_key & ((1 << INDEX_BITS) - 1)
+    return run_key - first_run_key(fanout_key_of(run_key))
 
 
 def fanout_id(uuid: UUID) -> str:

@@ -166,7 +166,7 @@ SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY seconds) FROM (
 -- name: overdue
 -- The expected time is the median child's, once for each round that the slots and limits force.
 -- With no child completed yet, the last fan-out of the same capabilities stands in, and then their
--- timeout. One that waits for people or for nested fan-outs has no expected time.
+-- timeout. One that waits for people, input or nested fan-outs has no expected time.
 WITH aged AS MATERIALIZED (
     SELECT f.*, extract(epoch FROM now() -
         -- include: open_since
@@ -174,7 +174,7 @@ WITH aged AS MATERIALIZED (
     FROM (
         -- include: open_fanouts
     ) f
-    WHERE NOT paused AND created_at < now() - make_interval(secs => 2 * %(least)s::float8) AND (
+    WHERE NOT paused AND open_until IS NULL AND created_at < now() - make_interval(secs => 2 * %(least)s::float8) AND (
         SELECT 1 FROM fanout_run
         WHERE id BETWEEN RUNS_OF(f.id) AND status = 'waiting'
           AND wait_reason <> 'backoff' LIMIT 1) IS NULL

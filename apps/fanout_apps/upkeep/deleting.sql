@@ -12,7 +12,7 @@ GROUP BY root_id HAVING bool_and(ended_at IS NOT NULL AND ended_at < %(cutoff)s)
 -- name: delete_trees
 -- These fan-outs, their runs, and every row that refers to either. No foreign key cascades here.
 WITH span AS (
-    SELECT FIRST_RUN_OF(key) AS first, FIRST_RUN_OF(key + 1) - 1 AS last FROM unnest(%(keys)s::bigint[]) key
+    SELECT FIRST_RUN_OF(key) AS first, LAST_RUN_OF(key) AS last FROM unnest(%(keys)s::bigint[]) key
 ), runs AS (
     DELETE FROM fanout_run USING span WHERE id BETWEEN first AND last
 ), steps AS (

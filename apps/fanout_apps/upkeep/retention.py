@@ -89,7 +89,8 @@ class Pruning:
     def _may_go(self, fanout: Fanout) -> bool:
         if fanout.id != fanout.root_id or not fanout.ended_at or fanout.ended_at >= self.cutoff:
             return False
-        key, promised = fanout.idempotency_key, fanout.created_at > self.now - KEY_LIFETIME
+        since = fanout.ended_at if fanout.is_job else fanout.created_at
+        key, promised = fanout.idempotency_key, since > self.now - KEY_LIFETIME
         if key and promised and not (self.forget_keys or key.startswith(AUTOMATIC_KEY)):
             self.counts["kept_for_keys"] += 1
             return False

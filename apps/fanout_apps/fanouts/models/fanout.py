@@ -10,6 +10,7 @@ from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models.fields import DOLLARS, UNCHECKED
 from fanout_apps.tenants.models import Tenant, TenantOwned
 from fanout_platform.contracts.fanouts import FanoutStatus
+from fanout_platform.contracts.jobs import LONGEST_JOB
 from fanout_platform.contracts.scheduling import StopAfter
 from fanout_platform.db.fields import ArrayField
 
@@ -82,6 +83,10 @@ class Fanout(TenantOwned):
     verdict = models.TextField(null=True, help_text="The status that stopAfter has decided on.")
     below_stop_after = models.BooleanField(db_default=False, help_text="One above has stopAfter.")
 
+    open_until = models.DateTimeField(
+        null=True, help_text="How long a job waits for more input. Empty after its last."
+    )
+
     total = models.IntegerField()
     completed = models.IntegerField(db_default=0)
     failed = models.IntegerField(db_default=0)
@@ -142,7 +147,8 @@ class Fanout(TenantOwned):
             ),
             models.CheckConstraint(
                 name="fanout_ends_with_its_last_child",
-                condition=OPEN & Q(total__gt=ENDED) | ~OPEN & Q(total=ENDED),
+                condition=OPEN & Q(total__gt=ENDED)
+                | Q(total=ENDED) & (~OPEN | Q(open_until__isnull=False)),
             ),
         ]
 
@@ -166,6 +172,20 @@ class Fanout(TenantOwned):
     def state(self) -> str:
         """The status that callers see. The column `status` knows nothing of stopAfter."""
         return self.verdict if self.verdict and self.ended_at else self.status
+
+    @property
+    def is_job(self) -> bool:
+        return ids.is_job(self.id)
+
+    @property
+    def most_runs(self) -> int:
+        """It is also its `max_parallel` when there is no limit."""
+        return LONGEST_JOB if self.is_job else self.total
+
+    @property
+    def stopped_by(self) -> str | None:
+        """A job's other verdicts only say that it ended short of its input."""
+        return "stop_after" if self.verdict in ("completed", "failed") else self.stop_reason
 
     @property
     def is_delayed(self) -> bool:
@@ -193,6 +213,11 @@ class Fanout(TenantOwned):
     @property
     def run_keys(self) -> tuple[int, int]:
         return ids.run_keys(self.id)
+
+    def span(self, start: int, count: int) -> dict[str, int]:
+        """The key of the run at this index, and the key after that many runs."""
+        first = ids.first_run_key(self.id) + start
+        return {"first": first, "after": first + count}
 
     @property
     def ancestor_keys(self) -> list[int]:

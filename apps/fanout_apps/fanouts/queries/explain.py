@@ -11,6 +11,7 @@ from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import MODEL_TOKENS, title_of
 from fanout_apps.fanouts.models import Allowance, Fanout, Worker
 from fanout_apps.fanouts.queries.failures import causes_of
+from fanout_apps.fanouts.queries.job_input import about_input
 from fanout_apps.fanouts.queries.lookups import find_fanout
 from fanout_apps.fanouts.queries.questions import awaited_by, questions_below
 from fanout_apps.fanouts.queries.status import shown_status
@@ -41,6 +42,8 @@ class Unfinished(NamedTuple):
 def explain(caller: Caller, request: FanoutRequest) -> Explanation:
     fanout = find_fanout(request.fanout_id)
     reasons = reasons_for(fanout) + (causes_of(fanout) if fanout.ended_at else [])
+    if fanout.open_until:
+        reasons += about_input(fanout, fanout.open_until, is_idle=not reasons)
     reply = Explanation(fanout_id=fanout.public_id, status=shown_status(fanout), reasons=reasons)
     if not fanout.ended_at:
         questions, more = questions_below(fanout)

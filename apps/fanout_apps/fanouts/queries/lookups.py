@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 from django.db.models import QuerySet
+from django.db.models.expressions import RawSQL
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Fanout, Run
@@ -19,6 +20,7 @@ Row = TypeVar("Row")
 _COLUMNS = [field.attname for field in Fanout._meta.concrete_fields]
 # The sum hides the tenant's index, which the planner prefers until the table has been analyzed.
 _FANOUT = f"SELECT {', '.join(_COLUMNS)} FROM fanout_fanout WHERE uuid = %s AND tenant_id + 0 = %s"
+_EACH_KEY = "SELECT unnest(%s::bigint[])"
 _RUN = "SELECT id FROM fanout_run WHERE id = %s AND secret = %s AND tenant_id = %s"
 
 
@@ -39,12 +41,13 @@ def find_run_key(run_id: str) -> int:
 
 def find_child_keys(fanout: Fanout, run_ids: list[str]) -> list[int]:
     claimed = {run_id: ids.parse_run_id(run_id) for run_id in run_ids}
-    children = Run.objects.filter(id__range=fanout.run_keys)
+    keys = [pair[0] for pair in claimed.values() if pair]
+    children = Run.objects.filter(id__range=fanout.run_keys, id__in=RawSQL(_EACH_KEY, [keys]))
     known: set[tuple[int, int]] = set(children.values_list("id", "secret"))
     for run_id, key_and_secret in claimed.items():
         if key_and_secret not in known:
             raise not_found(f"child of {fanout.public_id} called", run_id)
-    return sorted({pair[0] for pair in claimed.values() if pair})
+    return sorted(set(keys))
 
 
 def cursor_number(cursor: str | None, below: int = 10**9) -> int:

@@ -9,6 +9,7 @@ from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.models.fields import unpack
 from fanout_apps.fanouts.operations import Heavy, defer_heavy_read
 from fanout_apps.fanouts.statements import SQL
+from fanout_platform.contracts.jobs import MOST_MERGED
 from fanout_platform.data import payloads
 from fanout_platform.data.merging import merge
 from fanout_platform.db.connections import current, in_transaction
@@ -18,6 +19,7 @@ WORTH_A_COMMIT_SECONDS = 0.002
 # A merge of more than this is worth a lock, so that only one of its readers makes it.
 HEAVY_RUNS, HEAVY_BYTES = 2000, payloads.MB
 POLL_SECONDS = 0.1
+LEFT_OUT = {"aggregated_data": None, "aggregated_data_truncated": True, "conflicts_truncated": True}
 
 
 class Stored(NamedTuple):
@@ -36,6 +38,8 @@ class Output(NamedTuple):
 
 
 def merge_of(fanout: Fanout) -> dict[str, Any]:
+    if fanout.is_job and fanout.total > MOST_MERGED:
+        return merge([]) | LEFT_OUT
     stored = _look_up(fanout)
     if stored.document:
         return dict(payloads.loads(stored.document))

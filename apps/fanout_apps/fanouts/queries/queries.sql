@@ -92,8 +92,7 @@ FROM (
         -- include: is_below_gate
     AS is_gated FROM fanout_fanout f WHERE id = ANY(%(fanouts)s::bigint[]) OFFSET 0
 ) f, LATERAL (
-    SELECT * FROM fanout_run WHERE id BETWEEN RUNS_OF(f.id)
-      AND status IN ('pending', 'running', 'waiting') OFFSET 0
+    -- include: unfinished_of
 ) r
 GROUP BY 1, 2
 

@@ -67,7 +67,7 @@ def counts(fanout: Fanout) -> dict[str, Any]:
 
 def scheduling(fanout: Fanout) -> dict[str, Any]:
     """The fields of `Scheduling` that a fan-out uses."""
-    is_limited = fanout.max_parallel < fanout.total
+    is_limited = fanout.max_parallel < fanout.most_runs
     fields = {
         "priority": fanout.priority,
         "start_at": fanout.start_at,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from django.db.models import QuerySet
 
-from fanout_apps.fanouts import events
+from fanout_apps.fanouts import events, ids
 from fanout_apps.fanouts.models import Fanout, Run
 from fanout_apps.fanouts.models.run import UNFINISHED_RUNS
 from fanout_apps.fanouts.queries.lookups import find_child_keys, find_fanout
@@ -139,6 +139,8 @@ def end_stopped_runs(root_key: int, patience: str | None = None) -> tuple[int, i
         # One reason at a time, since a second statement would lock fan-outs out of order.
         for reason, keys in SQL.rows("stopped_runs", StoppedRuns, root=root_key)[:1]:
             due, ended = len(keys), end_runs(keys, reason)
+        if ids.is_job(root_key) and not due:
+            SQL.run("end_idle_job", root=root_key)
     return due, ended
 
 

@@ -18,18 +18,23 @@ WITH due AS MATERIALIZED (
 )
 UPDATE fanout_fanout f SET stop_reason = reason FROM due WHERE f.id = due.id
 
+-- name: unfinished_of
+-- A subquery on the row `f` (id): its unfinished runs. Each status has an index, so the ended runs
+-- of a long job are never read.
+SELECT * FROM fanout_run WHERE status = 'running' AND id BETWEEN RUNS_OF(f.id)
+UNION ALL SELECT * FROM fanout_run WHERE status = 'waiting' AND id BETWEEN RUNS_OF(f.id)
+UNION ALL SELECT * FROM fanout_run WHERE status = 'pending' AND fanout_id = f.id
+OFFSET 0
+
 -- name: stopped_runs
 -- The unfinished runs of a tree's stopped fan-outs. A spent budget spares those that have started.
 SELECT stop_reason, array_agg(id) AS keys FROM (
     SELECT CASE WHEN f.verdict IS NULL THEN f.stop_reason ELSE 'stop_after' END AS stop_reason, r.id
     FROM fanout_fanout f, LATERAL (
-        SELECT id FROM fanout_run
-        WHERE id BETWEEN RUNS_OF(f.id)
-          AND status IN ('pending', 'running', 'waiting')
-          AND (f.stop_reason <> 'budget_exceeded' OR started_at IS NULL)
-        OFFSET 0
+        -- include: unfinished_of
     ) r
     WHERE f.root_id = %(root)s AND f.ended_at IS NULL AND f.stop_reason IS NOT NULL
+      AND (f.stop_reason <> 'budget_exceeded' OR r.started_at IS NULL)
     LIMIT 10000
 ) due GROUP BY 1
 

@@ -29,7 +29,7 @@ locked AS (
         stop_reason = CASE WHEN t.verdict IS NULL THEN f.stop_reason ELSE 'cancelled' END,
         ended_at = CASE
             WHEN f.completed + f.failed + f.cancelled + t.completed + t.failed + t.cancelled = total
-            THEN clock_timestamp() END
+            AND open_until IS NULL THEN clock_timestamp() END
     FROM locked t WHERE f.id = t.fanout_id AND f.id = ANY(ARRAY(SELECT fanout_id FROM locked))
     RETURNING f.id, uuid, tenant_id, parent_run_id, capability_ids, depth, descendants, total,
         status, outcome, f.verdict, ended_at, t.completed + t.failed + t.cancelled AS newly_ended,

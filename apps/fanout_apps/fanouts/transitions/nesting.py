@@ -58,6 +58,11 @@ class Ancestor(NamedTuple):
     has_stop_after: bool
 
 
+class RunsBelow(NamedTuple):
+    run: int
+    runs: int
+
+
 class JoinRow(NamedTuple):
     is_nested: bool
     finished: bool | None  # None if the attempt has been fenced
@@ -144,8 +149,17 @@ def _mismatch(nested: Nested, parent: Parent) -> Conflict | None:
 
 def _descendants_beside(parent: Parent) -> int:
     earlier = Fanout.all_tenants.get(uuid=str(parent.earlier))
+    if ids.is_job(earlier.root_id):
+        [runs] = _sizes_of_records(earlier.ancestor_runs[:1]).values()
+        return runs - earlier.descendants
     top = Fanout.all_tenants.filter(id__in=earlier.ancestor_keys, depth=1).first() or earlier
     return top.descendants - earlier.descendants
+
+
+def _sizes_of_records(runs: list[int]) -> dict[int, int]:
+    """A job has no cap on descendants. Each of its runs has one, and counts against it itself."""
+    rows = SQL.rows("runs_below", RunsBelow, runs=runs) if runs else []
+    return {run: below + 1 for run, below in rows}
 
 
 def _grow_trees(admitted: list[Admitted]) -> None:
@@ -156,6 +170,8 @@ def _grow_trees(admitted: list[Admitted]) -> None:
     with locked(*{(Lock.TREE, each.parent.root_id or 0) for each in admitted}):
         fences = dict(SQL.rows("lock_parents", Fence, asked=json.dumps(asked)))
         ancestors = {row.id: row for row in SQL.rows("lock_ancestors", Ancestor, keys=list(above))}
+        in_jobs = [each for each in admitted if ids.is_job(each.parent.root_id or 0)]
+        records = _sizes_of_records([each.ancestor_runs[0] for each in in_jobs])
         added: Counter[int] = Counter()
         new: dict[Nested, dispatch.NewFanout] = {}
         for number, each in enumerate(admitted, 1):
@@ -163,7 +179,7 @@ def _grow_trees(admitted: list[Admitted]) -> None:
                 if number not in fences:
                     raise revoked()
                 if not fences[number]:
-                    new[each.nested] = _place(each, ancestors, added)
+                    new[each.nested] = _place(each, ancestors, added, records)
             except FanoutError as refusal:
                 each.nested.answer = refusal
         if new:
@@ -174,7 +190,7 @@ def _grow_trees(admitted: list[Admitted]) -> None:
 
 
 def _place(
-    admitted: Admitted, ancestors: dict[int, Ancestor], added: Counter[int]
+    admitted: Admitted, ancestors: dict[int, Ancestor], added: Counter[int], records: dict[int, int]
 ) -> dispatch.NewFanout:
     """Find room for one fan-out beside those already `added`, and count it there too."""
     nested, parent, limits, batch = admitted
@@ -186,7 +202,9 @@ def _place(
     if any(each.stop_reason == Fanout.Stop.BUDGET_EXCEEDED for each in lineage):
         raise budget_spent()
     existing = sum(each.descendants + added[each.id] for each in lineage if each.depth == 1)
-    check_descendants(limits, existing, len(batch))
+    check_descendants(limits, records.get(top := admitted.ancestor_runs[0], existing), len(batch))
+    if top in records:
+        records[top] += len(batch)
     added.update({each.id: len(batch) for each in lineage})
     placement = dispatch.Placement(
         depth=parent.depth + 1,

@@ -55,6 +55,10 @@ def reopen(caller: Caller, target: Fanout, request: RetryOptions, keys: list[int
         plan = Plan(tree)
         plan.choose(tree[target.id], keys, deep=request.deep)
         retried = plan.carry_out()
+        if target.open_until and not plan.chosen[target.id]:  # a stopped job takes input again
+            SQL.run(
+                "reopen", fanout=target.id, tenant=target.tenant_id, keys=[], lineage=[target.id]
+            )
         key = request.idempotency_key
         keyed = {"idempotencyKey": key, "digest": _digest(request)} if key else {}
         events.record_action(caller, "retried", target, runs=retried, **keyed)

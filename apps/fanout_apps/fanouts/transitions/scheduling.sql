@@ -12,7 +12,7 @@ WHERE r.fanout_id = %(fanout)s AND r.status = 'pending'
 CASE WHEN f.depth = 0 OR f.stop_reason <> 'budget_exceeded' THEN NULL
     WHEN f.completed >= f.stop_after_successes THEN CASE
         WHEN f.completed + f.failed + f.cancelled + t.completed + t.failed + t.cancelled = f.total
-        THEN 'completed' END
+        AND f.open_until IS NULL THEN 'completed' END
     WHEN f.completed + t.completed >= f.stop_after_successes THEN 'completed'
     WHEN f.failed + t.failed >= f.stop_after_failures AND t.failed > 0 AND f.stop_reason IS NULL
     THEN 'failed' END AS verdict
@@ -26,8 +26,7 @@ CASE WHEN f.depth = 0 OR f.stop_reason <> 'budget_exceeded' THEN NULL
 WITH due AS (
     SELECT ARRAY(
         SELECT r.id FROM fanout_fanout f, LATERAL (
-            SELECT id FROM fanout_run
-            WHERE id BETWEEN RUNS_OF(f.id) AND status IN ('pending', 'running', 'waiting') OFFSET 0
+            -- include: unfinished_of
         ) r
         WHERE f.id = ANY(%(fanouts)b::bigint[]) AND f.ended_at IS NULL AND f.verdict IS NOT NULL
         LIMIT 1000

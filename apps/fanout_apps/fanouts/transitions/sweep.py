@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 
+from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.transitions.control import end_stopped_runs
 from fanout_apps.fanouts.transitions.settle import Kind, Settled, take_back
@@ -71,6 +72,8 @@ def _reclaim() -> int:
 
 def _stop_trees(deadline: float, among: list[int]) -> int:
     roots = SQL.column("trees_to_stop", int, among=among)
+    if jobs := list(filter(ids.is_job, among)):
+        roots += SQL.column("idle_jobs", int, among=jobs)
     random.shuffle(roots)
     stopped = 0
     for root in roots:

@@ -35,7 +35,7 @@ WITH tally AS (
         runs.cancelled - f.cancelled AS cancelled
     FROM (
         SELECT * FROM fanout_fanout f
-        WHERE id = ANY(%(among)b::bigint[]) AND ended_at IS NULL AND coalesce(
+        WHERE id = ANY(%(among)b::bigint[]) AND ended_at IS NULL AND open_until IS NULL AND coalesce(
             (SELECT 1 FROM fanout_run WHERE status = 'pending' AND fanout_id = f.id
              ORDER BY capability_id DESC, position DESC LIMIT 1),
             (SELECT 1 FROM fanout_run WHERE status = 'running'

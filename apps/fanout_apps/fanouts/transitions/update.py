@@ -118,7 +118,7 @@ class Update:
         if not self.fanout.depth:
             self._save(stage_parallel=most)
         for each in Fanout.objects.filter(id__in=self.limited, ended_at=None):
-            Fanout.objects.filter(id=each.id).update(max_parallel=min(most, each.total))
+            Fanout.objects.filter(id=each.id).update(max_parallel=min(most, each.most_runs))
             if most < each.max_parallel:  # the runs that have started must fill the window first
                 SQL.run("renumber", fanout=each.id, floor=0)
 

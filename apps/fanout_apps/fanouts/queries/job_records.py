@@ -1,0 +1,83 @@
+"""A job's whole records, a page at a time: as they ended, or in the order of their inputs."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.operations import Watch, now_or_later
+from fanout_apps.fanouts.queries import feed
+from fanout_apps.fanouts.queries.lookups import find_fanout
+from fanout_apps.fanouts.queries.results import records_by_key
+from fanout_apps.fanouts.queries.status import counts
+from fanout_apps.fanouts.statements import SQL
+from fanout_apps.tenants.callers import Caller
+from fanout_platform.contracts.fanouts import UNFINISHED
+from fanout_platform.contracts.jobs import JobProgress, JobRecords, ReadJobRequest
+from fanout_platform.contracts.runs import Result
+from fanout_platform.contracts.watching import since_at
+from fanout_platform.data.payloads import MB
+
+PAGE_RECORDS, PAGE_BYTES = 1000, 2 * MB
+
+
+def read(caller: Caller, request: ReadJobRequest) -> JobRecords | Watch[JobRecords]:
+    def has_news(page: JobRecords) -> bool:
+        moved = request.ended not in (None, page.progress.ended_children)
+        return bool(page.records) or page.more or moved or page.progress.is_over
+
+    next_page = (
+        partial(feed.committing, _as_they_ended, request)
+        if request.start is None
+        else partial(_in_order, request, request.start)
+    )
+    uuid = ids.parse_fanout_id(request.fanout_id)
+    return now_or_later(Watch(uuid, request.wait_seconds, next_page, has_news, by_child=True))
+
+
+def job_progress(job: Fanout) -> dict[str, Any]:
+    """The fields of `JobProgress`."""
+    return counts(job) | {
+        "cancelled_children": job.cancelled,
+        "cost_usd": float(job.cost_usd),
+        "closed": job.open_until is None,
+        "stopped": job.stopped_by,
+    }
+
+
+def _as_they_ended(request: ReadJobRequest) -> JobRecords:
+    job, entries, since, more = feed.read_feed(request.fanout_id, request.since, PAGE_RECORDS)
+    if (kept := _fitting(each.size for each in entries)) < len(entries):
+        since, more = since_at(entries[kept - 1].position, request.fanout_id), True
+    records = [each for each in _records([each.id for each in entries[:kept]]) if each]
+    progress = JobProgress(**job_progress(job))
+    return JobRecords(progress=progress, records=records, next_since=since, more=more)
+
+
+def _in_order(request: ReadJobRequest, start: int) -> JobRecords:
+    job = find_fanout(request.fanout_id)
+    span = job.span(start, min(PAGE_RECORDS, job.total - start))
+    sizes = SQL.column("ended_in_order", int, **span)
+    found = _records([span["first"] + n for n in range(_fitting(sizes))])
+    records = [each for each in found if each] if all(found) else []
+    read_all = start + len(records) >= job.total
+    more = len(records) < len(sizes) or len(sizes) == PAGE_RECORDS or bool(job.ended_at)
+    return JobRecords(
+        progress=JobProgress(**job_progress(job)),
+        records=records,
+        next_since=request.since,
+        more=more and not read_all,
+    )
+
+
+def _fitting(sizes: Iterable[int]) -> int:
+    """How many of these records make a page. The first always does."""
+    return sum(n == 0 or size <= PAGE_BYTES for n, size in enumerate(accumulate(sizes)))
+
+
+def _records(keys: list[int]) -> list[Result | None]:
+    """A child that a retry has just reopened gives None, and comes when it ends again."""
+    found = map(records_by_key(keys).get, keys)
+    return [each if each and each.status not in UNFINISHED else None for each in found]
