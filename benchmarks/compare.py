@@ -22,6 +22,7 @@ W1, PGQUEUER = "fanout w1", "pgqueuer w1"
 SMALL, LARGE = "w1 fanouts=2000 width=3 runs=1", "w1 fanouts=5 width=20 bytes=1000000"
 AGENT, NESTED = "w1 shape=agent fanouts=1 width=1000", "w1 shape=nested fanouts=1 width=500"
 ASLEEP = "asleep=100000"
+MILLION = "children=1000000 timeout=900"
 COMPUTING = "w1 fanouts=1 width=40 steps=1000000 sync=1"
 # Each target: what it is, Fanout's case, the case to beat, and by what factor.
 MAIN = [
@@ -65,6 +66,11 @@ MORE = [
     ("200 rounds of join, beside 20", "fanout rounds rounds=200", "fanout rounds", 1 / 15),
     ("w1, 1,000 tenants", "fanout w1 tenants=1000 runs=20", W1, 0.7),
     ("w1, one fan-out of 100,000", "fanout w1 fanouts=1 width=100000 runs=1", W1, 0.7),
+    ("imap of 100,000", "fanout imap", W1, 0.7),
+    ("imap of 100,000, in order", "fanout imap ordered=1", W1, 0.7),
+    ("imap of 100,000, over HTTP", "fanout imap via=http", "fanout w1 via=http", 0.7),
+    ("imap of 1,000,000", f"fanout imap {MILLION}", W1, 0.7),
+    ("imap of 1,000,000, killed halfway", f"fanout imap {MILLION} kill=1", W1, 0.7),
     ("w1, with the indexer running", "fanout w1 indexer=1 runs=20", PGQUEUER, None),
     ("w1, exporting traces", "fanout w1 traces=default", PGQUEUER, 2.5),
     ("w1 over HTTP, exporting traces", "fanout w1 traces=default via=http", PGQUEUER, None),
@@ -85,6 +91,7 @@ SLOW = (
     "hold=",
     "indexer=",
     "w3",
+    MILLION,
 )  # once is enough, or all that there is time for
 
 

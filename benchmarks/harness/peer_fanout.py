@@ -162,7 +162,8 @@ class Client(Peer):
     def __init__(self) -> None:
         fanout("migrate")
         fanout("tenants", "create", TENANT)
-        fanout("limits", "bench", "--width", "100000")
+        if not opt("default_limits", False):
+            fanout("limits", "bench", "--width", "100000")
         shape = "limited" if opt("limited", 0) else opt("shape", "child")
         self.capability = f"bench.sync_{shape}" if opt("sync", 0) else f"bench.{shape}"
         self.options = {"max_cost_usd": 1000} if opt("budget", 0) else {}
@@ -228,6 +229,9 @@ class Client(Peer):
             copy_fanout(dsn(), self.asleep, sleeping)
         self.stored = self.asleep = 0
         return [run.output for run in client.results(fanout_id)]
+
+    def imap(self, inputs, **options):
+        return next(self.clients).imap(self.capability, inputs, **self.options, **options)
 
     def receiver(self, jobs: list[Json]):
         return (client := next(self.clients)), client.map("bench.receiver", jobs).fanout_id

@@ -1,9 +1,13 @@
 """The work that every peer is timed on. Each result is read back and checked."""
 
+import multiprocessing
+import os
 import statistics
 import tempfile
 import time
 import uuid
+from collections import deque
+from itertools import islice, pairwise
 from math import prod
 from pathlib import Path
 
@@ -51,6 +55,56 @@ def w1(peer, workers):
     return {"value": statistics.median(rates), "unit": "children/s", "runs": rates}
 
 
+def imap(peer, workers):
+    """One job of instant children, from its first input until its last record has been checked.
+
+    With kill=1, a first caller is killed halfway, and only the rest of the job is timed.
+    """
+    count, ordered = opt("children", 100_000), bool(opt("ordered", 0))
+    if opt("kill", 0):
+        caller = multiprocessing.get_context("fork").Process(target=_die_halfway, args=[peer])
+        caller.start()
+        caller.join()
+    size = opt("bytes", 2000)
+    seen, times = bytearray(count), [time.perf_counter()]
+    for n, record in enumerate(_job(peer), 1):
+        output = record.output
+        is_whole = (output["i"], len(output["text"])) == (record.index, size)
+        if not is_whole or record.attempts != 1 or (ordered and record.index != n - 1):
+            raise RuntimeError(f"record {n} is wrong: {record}")
+        seen[record.index] += 1
+        if n % (count // 10) == 0:
+            times.append(time.perf_counter())
+    if seen.count(1) != count:
+        raise RuntimeError(f"{count - seen.count(1)} records did not come exactly once")
+    tenths = [round(count / 10 / (end - start)) for start, end in pairwise(times)]
+    timed = tenths[6:] if opt("kill", 0) else tenths
+    value = round(statistics.harmonic_mean(timed))
+    return {
+        "value": value,
+        "unit": "children/s",
+        "tenths": tenths,
+        "peak_mb": peak_mb([os.getpid()]),
+    }
+
+
+def _job(peer):
+    first = jobs(1)[0] | {"fanout": "f" * 32}
+    inputs = (first | {"i": i} for i in range(opt("children", 100_000)))
+    return peer.imap(inputs, ordered=bool(opt("ordered", 0)), idempotency_key="benchmark")
+
+
+def _die_halfway(peer):
+    job = _job(peer)
+    deque(islice(job, opt("children", 100_000) // 2), 0)
+    psutil.Process().kill()
+
+
+def peak_mb(pids):
+    statuses = (Path(f"/proc/{pid}/status").read_text() for pid in pids)
+    return round(sum(int(each.split("VmHWM:")[1].split()[0]) for each in statuses) / 1024)
+
+
 def w2(peer, workers):
     """Latency: one fan-out of 20 on idle workers, until the parent has read the results."""
     samples = []
@@ -74,11 +128,7 @@ def w3(peer, workers):
     """Concurrency: 1,000 children that sleep 1 s, 500 at a time."""
     seconds = timed(peer, [jobs(opt("children", 1000), sleep=opt("sleep", 1))])
     processes = [each for worker in workers for each in family(worker)] or [psutil.Process()]
-    peak_kb = sum(
-        int(Path(f"/proc/{each.pid}/status").read_text().split("VmHWM:")[1].split()[0])
-        for each in processes
-    )
-    return {"value": round(seconds, 2), "unit": "s", "peak_mb": round(peak_kb / 1024)}
+    return {"value": round(seconds, 2), "unit": "s", "peak_mb": peak_mb(p.pid for p in processes)}
 
 
 def w4(peer, workers):
@@ -182,6 +232,7 @@ def idle(peer, workers):
 # Each workload, and the settings that it gives every peer.
 WORKLOADS = {
     "w1": (w1, {}),
+    "imap": (imap, {"default_limits": True}),
     "w2": (w2, {"parent_poll": 0.002}),
     "w3": (w3, {}),
     "w4": (w4, {"tuned": False}),

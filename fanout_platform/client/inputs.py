@@ -15,15 +15,19 @@ from fanout_platform.errors import FanoutError
 PAGE_CHARS = payloads.MB // 2
 
 
+def source_of(iterable: Iterable[Any] | AsyncIterable[Any]) -> Iterator[Any] | AsyncIterator[Any]:
+    if isinstance(iterable, str | bytes | dict):  # which would give its letters or its keys
+        raise FanoutError(
+            "invalid_request", "inputs: give an iterable. Put [ ] around a single input."
+        )
+    return aiter(iterable) if isinstance(iterable, AsyncIterable) else iter(iterable)
+
+
 class Inputs:
     """The values that wait to be sent. They are kept as JSON, in case one is changed later."""
 
     def __init__(self, iterable: Iterable[Any] | AsyncIterable[Any]) -> None:
-        if isinstance(iterable, str | bytes | dict):  # which would give its letters or its keys
-            raise FanoutError(
-                "invalid_request", "inputs: give an iterable. Put [ ] around a single input."
-            )
-        self._source = iterable if isinstance(iterable, AsyncIterable) else iter(iterable)
+        self._source = source_of(iterable)
         self.texts: list[str] = []
         self.has_ended = False
         self.error: BaseException | None = None  # what ended it, if not its last value
@@ -39,8 +43,8 @@ class Inputs:
     def start(self, on_news: Callable[[], None]) -> None:
         """`on_news` is called on this loop when a page begins, when it is full, and at the end."""
         self._loop, self._on_news = asyncio.get_running_loop(), on_news
-        if isinstance(self._source, AsyncIterable):
-            self._task = asyncio.create_task(self._read_async(aiter(self._source)))
+        if isinstance(self._source, AsyncIterator):
+            self._task = asyncio.create_task(self._read_async(self._source))
         else:
             run, arguments = contextvars.copy_context().run, (self._read, self._source)
             threading.Thread(target=run, args=arguments, name="imap inputs", daemon=True).start()

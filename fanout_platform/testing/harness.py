@@ -3,7 +3,15 @@
 import asyncio
 import dataclasses
 import math
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -11,6 +19,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from fanout_platform.contracts import limits
 from fanout_platform.contracts.executions import PREVIOUS
 from fanout_platform.contracts.fanouts import AGGREGATE, START, Aggregate, DispatchRequest
+from fanout_platform.contracts.jobs import OpenJobRequest
 from fanout_platform.contracts.logs import Logs
 from fanout_platform.contracts.memory import RECALL
 from fanout_platform.contracts.paging import drive, every_page
@@ -23,6 +32,7 @@ from fanout_platform.sdk.blocking import off_loop
 from fanout_platform.sdk.capabilities import Capability, capability, declared
 from fanout_platform.sdk.outcomes import cause_of
 from fanout_platform.testing.attempts import Attempt
+from fanout_platform.testing.jobs import Job, StoredJob
 from fanout_platform.testing.records import Fanout, Run
 from fanout_platform.testing.schedules import Schedules
 from fanout_platform.testing.store import Store, recall
@@ -88,6 +98,7 @@ class Harness:
             SIBLINGS.name: store.siblings,
         }
         self._roots: list[Fanout] = []
+        self._jobs: dict[str, StoredJob] = {}  # by idempotency key
         self._signals = signals or {}
         if not all(isinstance(each, list | tuple) for each in self._signals.values()):
             raise TypeError('signals has a list for each name, as in {"answer": ["yes"]}.')
@@ -115,11 +126,30 @@ class Harness:
 
     async def adispatch(self, /, tasks: Iterable[Any], **options: Any) -> Aggregate:
         """The final aggregate, once everything below it has ended too. Takes dispatch's options."""
-        root = self._dispatch(tasks, options)
+        await self._arun_out(root := self._dispatch(tasks, options))
+        return self.aggregate(root.fanout_id)
+
+    def imap(
+        self,
+        /,
+        target: Target,
+        inputs: Iterable[Any] | AsyncIterable[Any],
+        ordered: bool = False,
+        **options: Any,
+    ) -> Job:
+        """The record of one run for each of any number of inputs, for `for` or `async for`."""
+        request = OpenJobRequest.parse({"capability_name": _name_of(target), **options})
+        stored = StoredJob.of(request, self._current_store(), self._jobs)
+        if stored.fanout not in self._roots:
+            self._roots.append(stored.fanout)
+        return Job(self, self._store, stored, inputs, ordered)
+
+    async def _arun_out(self, root: Fanout, to_the_end: bool = False) -> None:
         await self._work(root)
         while root.has_work_left() and self._store.clock.ring_next():
             await self._work(root)
-        return self.aggregate(root.fanout_id)
+        if to_the_end and root.unfinished:
+            raise RunFailed(_never_signalled(root))
 
     async def astart(self, /, target: Target, input: Any = None, **options: Any) -> Result:
         """The record of one run, once it has got as far as it can while the clock stands still."""
@@ -153,6 +183,7 @@ class Harness:
     start = _blocking_twin(astart)
     advance = _blocking_twin(aadvance)
     signal = _blocking_twin(asignal)
+    _run_out = _blocking_twin(_arun_out)
 
     @property
     def now(self) -> datetime:

@@ -39,6 +39,7 @@ class Run:
     error: str | None = None
     attempts: int = 0
     losses: int = 0
+    descendants: int = 1  # in a job, where each run has a root's cap and counts against it
     cost_usd: Decimal = Decimal(0)
     started_at: datetime | None = None
     completed_at: datetime | None = None
@@ -122,6 +123,8 @@ class Fanout:
     verdict: FanoutStatus | None = None  # the status that `stop_after` has decided on
     unfinished: int = 0
     descendants: int = 0
+    is_job: bool = False
+    start: datetime | None = None
     cost_usd: Decimal = Decimal(0)
 
     def end(self) -> None:
@@ -157,6 +160,11 @@ class Fanout:
     def lineage(self) -> list["Fanout"]:
         """From the root down to this one."""
         return [*self.parent.fanout.lineage(), self] if self.parent else [self]
+
+    def capped_by(self) -> "Fanout | Run":
+        """What holds the count of descendants that this fan-out's runs add to."""
+        root, *below = self.lineage()
+        return below[0].parent if root.is_job and below and below[0].parent else root
 
     def all_runs(self) -> Iterator[Run]:
         for run in self.runs:

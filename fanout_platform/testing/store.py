@@ -15,6 +15,7 @@ from fanout_platform.contracts.fanouts import (
     Child,
     Counts,
     DispatchRequest,
+    Task,
 )
 from fanout_platform.contracts.memory import Hit, Recalled, RecallRequest
 from fanout_platform.contracts.runs import Result, ResultRequest, RunRequest, Sibling, Siblings
@@ -53,19 +54,23 @@ class Store:
         limits.check_depth(self, len(lineage))
         if fanout.over_budget:
             raise limits.budget_spent()
-        limits.check_descendants(self, lineage[0].descendants, len(runs))
-        lineage[0].descendants += len(runs)
-        now = self.clock.now
-        start = max(now, request.start_at or self.clock.after(request.delay_seconds or 0))
-        most = request.max_parallel or len(runs)
-        fanout.held_back.extend(runs[most:])
-        for run in runs[:most]:
-            run.park("delayed", start) if start > now else run.enqueue()
+        limits.check_descendants(self, fanout.capped_by().descendants, len(runs))
+        fanout.capped_by().descendants += len(runs)
+        asked = request.start_at or self.clock.after(request.delay_seconds or 0)
+        fanout.start = start = max(self.clock.now, asked)
         deadlines = [each.deadline for each in lineage if each.deadline]
         if request.timeout_seconds:
             deadlines.append(start + timedelta(seconds=request.timeout_seconds))
-        if deadlines and runs:
-            fanout.deadline = min(deadlines)
+        fanout.deadline = min(deadlines, default=None)
+        return self.queue(fanout, runs, request.max_parallel)
+
+    def queue(self, fanout: Fanout, runs: Sequence[Run], max_parallel: int | None) -> Fanout:
+        """Add runs to a fan-out that has no unfinished one."""
+        most, start = max_parallel or len(runs), fanout.start or self.clock.now
+        fanout.held_back.extend(runs[most:])
+        for run in runs[:most]:
+            run.park("delayed", start) if start > self.clock.now else run.enqueue()
+        if fanout.deadline and runs:
             self.clock.set_alarm(fanout, fanout.deadline, fanout.time_out)
         return self.add(fanout, runs)
 
@@ -73,22 +78,30 @@ class Store:
         limits.check_width(self, len(request.tasks))
         runs, size = [], 0
         for index, task in enumerate(request.tasks):
-            if not (capability := self.catalog.get(task.capability_name)):
-                raise limits.unknown_capability(index, task.capability_name, self.catalog)
-            text = payloads.serialize_input(task.input, f"tasks[{index}].input")
-            size += payloads.byte_size(text)
+            runs.append(run := self.new_run(fanout, index, task))
+            size += payloads.byte_size(run.input)
             payloads.check_size(size, "The request", payloads.MAX_REQUEST_BYTES)
-            check_input(payloads.dumps(capability.input_schema), text, index, capability.name)
-            runs.append(Run(fanout, index, capability, text, task.label))
         return runs
+
+    def new_run(self, fanout: Fanout, index: int, task: Task) -> Run:
+        capability = self.capability(task.capability_name, index)
+        text = payloads.serialize_input(task.input, f"tasks[{index}].input")
+        check_input(payloads.dumps(capability.input_schema), text, index, capability.name)
+        return Run(fanout, index, capability, text, task.label)
+
+    def capability(self, name: str, index: int) -> Capability:
+        if name not in self.catalog:
+            raise limits.unknown_capability(index, name, self.catalog)
+        return self.catalog[name]
 
     def refuse_as_before(self, request: DispatchRequest, earlier: Fanout) -> None:
         """Repeat the refusal that these tasks got, if any, before `earlier` took their key."""
-        others = earlier.lineage()[0].descendants - len(list(earlier.all_runs()))
+        others = earlier.capped_by().descendants - len(list(earlier.all_runs()))
         limits.check_descendants(self, others, len(self.admit(request, earlier)))
 
     def add(self, fanout: Fanout, runs: Sequence[Run]) -> Fanout:
-        fanout.runs, fanout.unfinished = list(runs), len(runs)
+        fanout.runs += runs
+        fanout.unfinished += len(runs)
         self.fanouts[fanout.fanout_id] = fanout
         self.runs |= {run.run_id: run for run in runs}
         return fanout
