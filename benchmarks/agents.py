@@ -38,6 +38,17 @@ def bare_agents(count):
     RUNNER.run(run_all())
 
 
+def scripted_model():
+    """Starts it, and points this process's environment at it."""
+    from tests.agents.scripted import ScriptedModel, call
+
+    model = ScriptedModel()
+    model.script = lambda asked: "Done." if len(asked.results) == TURNS - 1 else call("look_up")
+    model.socket.listen(1024)
+    os.environ.update(model.environment)
+    return model
+
+
 def turns_per_second(model, run, agents):
     model.asked.clear()
     start = time.perf_counter()
@@ -72,16 +83,12 @@ if __name__ == "__main__":
     from compare import DistantPostgres
     from installed import scratch_home
 
-    from tests.agents.scripted import ScriptedModel, call
     from tests.support.processes import Processes
 
     with scratch_home() as home:
         if "--far" in sys.argv:
             DistantPostgres(home).start()
-        model = ScriptedModel()
-        model.script = lambda asked: "Done." if len(asked.results) == TURNS - 1 else call("look_up")
-        model.socket.listen(1024)
-        os.environ |= model.environment
+        model = scripted_model()
         processes = Processes(home, dict(os.environ))
         try:
             with ProcessPoolExecutor(PROCESSES, get_context("spawn")) as pool:

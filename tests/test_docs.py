@@ -60,7 +60,9 @@ def over(pages):
 def run_beside(processes, model, endpoint):  # noqa: F811
     """Runs a program beside what `fanout up` gives, with a scripted model and embedder."""
     read, done = call("pages_read", name="usage"), finish(summary="Its text", result="Its text")
-    model.script = lambda asked: done if asked.results else read
+    model.script = lambda asked: (
+        read if not asked.results else done if "finish_task" in asked.tools else "Its text"
+    )
     processes.environment |= endpoint.environment
     key = create_key(create_tenant("default/default").name, "dispatcher", logs=True)[1]
 

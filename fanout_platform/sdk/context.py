@@ -1,6 +1,7 @@
 """What a running capability knows and can do."""
 
 import asyncio
+import hashlib
 import inspect
 import math
 import time
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cached_property, partial
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 from fanout_platform.contracts.base import Operation, R, Request
 from fanout_platform.contracts.executions import PREVIOUS
@@ -25,6 +26,7 @@ from fanout_platform.contracts.runs import RESULT, SIBLINGS, Result, Sibling
 from fanout_platform.data import payloads
 from fanout_platform.data.summaries import clip
 from fanout_platform.errors import FanoutError
+from fanout_platform.observability import owners
 from fanout_platform.sdk.entries import (
     Dispatch,
     Entry,
@@ -74,6 +76,12 @@ class Backend(Protocol):
 
     async def in_thread(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function that blocks on `read`. Never give it user code, which may hang."""
+
+
+def current_context() -> "Context | None":
+    """That of the run which the calling code works for, even if its function takes no `ctx`."""
+    whose = owners.owner.get()
+    return cast("Context", owners.attempt_of(whose).open_context()) if whose else None
 
 
 def refuse_on_event_loop() -> None:
@@ -130,6 +138,7 @@ class Context:
         self._in_flight: set[object] = set()
         self._steps: dict[str, str] | None = None
         self._scope, self._joins = scope, 0
+        self._parts: set[_Use] = set()  # those that are under way
         self._blockers: list[str | int] = []  # the fan-outs and waits that its tasks are held by
 
     @property
@@ -212,6 +221,8 @@ class Context:
 
     def join(self, /, fanout_id: str, **options: Any) -> Aggregate:
         """A nested fan-out's final aggregate. Until then the run parks, to rerun from the top."""
+        if loop := self._loop_of_part():
+            return asyncio.run_coroutine_threadsafe(self.ajoin(fanout_id, **options), loop).result()
         request = AggregateRequest.parse({"fanout_id": fanout_id, **options})
         if not (joined := drive(self._join(fanout_id), self.backend.append)).finished:
             with self._held_by(fanout_id):
@@ -225,12 +236,16 @@ class Context:
             if (joined := await adrive(self._join(fanout_id), self.backend.aappend)).finished:
                 return await self.backend.in_thread(self._read_pages, AGGREGATE, request)
         with self._held_by(fanout_id):
-            await self._let_other_tasks_catch_up(CATCH_UP_SECONDS)
-            if is_looping(joined):
-                await asyncio.sleep(COME_BACK_SECONDS)
-                again = await self.backend.aappend(Join(fanout_id))
-                joined = again or joined
-            raise self._park(joined)
+            if not (self._parts and await self._ends_while_parts_work(fanout_id)):
+                await self._let_other_tasks_catch_up(CATCH_UP_SECONDS)
+                if is_looping(joined):
+                    await asyncio.sleep(COME_BACK_SECONDS)
+                    again = await self.backend.aappend(Join(fanout_id))
+                    joined = again or joined
+                raise self._park(joined)
+        self._resume_enclosing()
+        with self._busy():
+            return await self.backend.in_thread(self._read_pages, AGGREGATE, request)
 
     def sleep(self, seconds: float | timedelta, key: str = "default") -> None:
         """Park the run for this long, to rerun from the top. The first attempt fixes the time."""
@@ -281,11 +296,40 @@ class Context:
     aresult = _async_twin(result)
     arecall = _async_twin(recall)
 
+    @contextmanager
+    def part(self, name: str) -> Iterator[None]:
+        """Async code that is written with no thought of the rest, such as an agent or its tool.
+
+        Its steps and dispatches have names of their own, and no other task parks the run until it
+        ends or waits. In its threads, joins and waits give way to other tasks as their twins do.
+        """
+        part = _Use(self)
+        part.scope = hashlib.sha256(f"{self.place}\0{name}".encode()).hexdigest()[:16] + "/"
+        part.loop = asyncio.get_running_loop()
+        with part:
+            self._parts.add(part)
+            try:
+                yield
+            finally:
+                self._parts.discard(part)
+
+    @property
+    def scope(self) -> str:
+        """What comes before the names that the calling code gives its steps and dispatches."""
+        part = self._innermost_part() if self._parts else None
+        return part.scope if part else self._scope
+
+    @property
+    def place(self) -> str:
+        """The scope and the step that the calling code is in. A replay skips a stored step."""
+        step = _innermost_step()
+        return self.scope + (f"/{step.name}" if step else "")
+
     def stored_step(self, name: str) -> Asking[str | None]:
         """The JSON that an earlier attempt stored. All small values come with the first read."""
         if self.attempt == 1:
             return None
-        if (stored := (yield from self._stored()).get(name := self._scope + name)) == "":
+        if (stored := (yield from self._stored()).get(name := self.scope + name)) == "":
             stored = (yield (LoadSteps(name),))[name]
         return stored
 
@@ -296,7 +340,7 @@ class Context:
 
     def _new_step(self, name: str, value: Any, kind: Any) -> SaveStep:
         self._check_not_parked()
-        return SaveStep(self._scope + name, payloads.serialize_step(name, value, kind))
+        return SaveStep(self.scope + name, payloads.serialize_step(name, value, kind))
 
     def _save_step(self, step: SaveStep) -> Asking[str]:
         """Store a step, and give the JSON that replays will find."""
@@ -317,7 +361,7 @@ class Context:
                 "invalid_request", "priority: a tree has one priority, so set it on the root."
             )
         self._check_not_parked()
-        fanout_id = yield (Dispatch(self._scope + key, request),)
+        fanout_id = yield (Dispatch(self.scope + key, request),)
         # Every attempt gets the same reply, so that only a join can depend on the outcome.
         return Aggregate.just_dispatched(fanout_id, len(tasks))
 
@@ -338,7 +382,9 @@ class Context:
                 return joined
 
     def _wait(self, wait: Wait, kind: Any = None) -> Any:
-        with self._waits.placing(wait, self._within()):
+        if loop := self._loop_of_part():
+            return asyncio.run_coroutine_threadsafe(self._await(wait, kind), loop).result()
+        with self._waits.placing(wait, self.place):
             outcome = drive(self._outcome(wait, kind), self.backend.append)
             if isinstance(outcome, Blocked):
                 with self._held_by(outcome.key):
@@ -350,7 +396,7 @@ class Context:
 
         A signal may never come, and a step that parking cut short would only run again after it.
         """
-        with self._waits.placing(wait, self._within()), _noting_cancel(wait):
+        with self._waits.placing(wait, self.place), _noting_cancel(wait):
             with self._busy():
                 outcome = await adrive(self._outcome(wait, kind), self.backend.aappend)
             try:
@@ -360,17 +406,35 @@ class Context:
                             raise self._park()
                         outcome = await adrive(self._outcome(wait, kind, {}), self.backend.aappend)
             finally:
-                # The steps around this call go on, so no other task may park until they end.
-                self._in_flight.update(each for each in _enclosing.get() if each.is_open)
+                self._resume_enclosing()
             return outcome
 
     @cached_property
     def _waits(self) -> Waits:
         return Waits()
 
-    def _within(self) -> str:
-        step = _innermost_step()
-        return self._scope + (f"/{step.name}" if step else "")
+    def _innermost_part(self) -> "_Use | None":
+        return next((each for each in reversed(_enclosing.get()) if each in self._parts), None)
+
+    def _loop_of_part(self) -> asyncio.AbstractEventLoop | None:
+        """The loop that waits for this thread, if the thread works for a part."""
+        if not (self._parts and (part := self._innermost_part())):
+            return None
+        refuse_on_event_loop()
+        return part.loop if part.loop.is_running() else None
+
+    async def _ends_while_parts_work(self, fanout_id: str) -> bool:
+        """Parking would cut their model calls short, and those would be paid for twice."""
+        while self._parts and not await self._let_other_tasks_catch_up(RECHECK_SECONDS):
+            if not await self.backend.aappend(Pause(0)):
+                break
+            if (await adrive(self._join(fanout_id), self.backend.aappend)).finished:
+                return True
+        return False
+
+    def _resume_enclosing(self) -> None:
+        """The steps around a call that has waited go on, so no task may park until they end."""
+        self._in_flight.update(each for each in _enclosing.get() if each.is_open)
 
     def _outcome(self, wait: Wait, kind: Any, stored: dict[str, str] | None = None) -> Asking[Any]:
         self._check_not_parked()
@@ -461,10 +525,15 @@ class _Use:
     It claims its name for the rest of the attempt, and gives that back if it raises.
     """
 
+    # Only a part has these.
+    scope: str
+    loop: asyncio.AbstractEventLoop
+
     def __init__(self, context: Context, kind: str = "", name: str = "") -> None:
         if not (isinstance(name, str) and name == clip(name, LONGEST_NAME)):
             raise ValueError(f"A {kind} must be text of at most {LONGEST_NAME} characters.")
         self.context, self.kind, self.name = context, kind, name
+        self.key = kind, context.scope + name
         # A step's unanswered receives, by place: the task in each, or None once it is cancelled.
         self.receives: dict[str, asyncio.Task[Any] | None] = {}
 
@@ -473,7 +542,7 @@ class _Use:
 
     def __enter__(self) -> None:
         self.context._check_not_parked()
-        if self.kind and self.context._names.setdefault((self.kind, self.name), self) is not self:
+        if self.kind and self.context._names.setdefault(self.key, self) is not self:
             raise FanoutError(
                 "duplicate_key",
                 f"The {self.kind} {self.name!r} was used twice in one attempt. "
@@ -488,6 +557,6 @@ class _Use:
         self.context._in_flight.discard(self)
         self.is_open = False
         if error_type and self.kind:
-            del self.context._names[self.kind, self.name]
+            del self.context._names[self.key]
         elif self.kind:  # the name stays taken, with no cycle that would wait for the collector
-            self.context._names[self.kind, self.name] = None
+            self.context._names[self.key] = None

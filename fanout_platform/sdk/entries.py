@@ -50,6 +50,11 @@ class Spend(Entry[bool]):
 
 
 @dataclass(slots=True)
+class BudgetLeft(Entry[float | None]):
+    """Its answer is the dollars left of the tightest `maxCostUsd` above the run, if any."""
+
+
+@dataclass(slots=True)
 class SaveStep(Entry[bool]):
     name: str
     value: str  # as JSON text

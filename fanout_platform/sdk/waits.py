@@ -53,7 +53,7 @@ def _check_text(text: object, what: str, longest: int) -> None:
 class Waits:
     def __init__(self) -> None:
         self._calls: Counter[tuple[bool, str, str]] = Counter()
-        self._under_way: list[Wait] = []
+        self._under_way: dict[Wait, str] = {}  # with what each is within
         self._slept = 0.0
 
     @contextmanager
@@ -62,22 +62,22 @@ class Waits:
 
         A replay skips a stored step, so the calls `within` each step are counted apart.
         """
-        self._check_unambiguous(wait)
+        self._check_unambiguous(wait, within)
         self._calls[call := (wait.is_sleep, wait.name, within)] += 1
         kind = "sleep" if wait.is_sleep else "receive"
         wait.place = f"{kind} {self._calls[call]} {len(wait.name)} {wait.name}{within}"
-        self._under_way.append(wait)
+        self._under_way[wait] = within
         try:
             yield
         finally:
-            self._under_way.remove(wait)
+            del self._under_way[wait]
 
-    def _check_unambiguous(self, wait: Wait) -> None:
+    def _check_unambiguous(self, wait: Wait, within: str) -> None:
         """Tasks may come in another order on a replay, and would then swap their places."""
-        for other in self._under_way:
+        for other, others_within in self._under_way.copy().items():
             if (other.is_sleep, other.name) != (wait.is_sleep, wait.name):
                 continue
-            if wait.is_sleep:
+            if wait.is_sleep and within == others_within:
                 cause = f"Two sleeps at once have the key {wait.name!r}. Give each its own key."
                 raise FanoutError("duplicate_key", cause)
             if (other.prompt, other.schema) != (wait.prompt, wait.schema):

@@ -20,6 +20,7 @@ from fanout_platform.observability.run_log import RunLog, read_lines
 from fanout_platform.sdk import outcomes
 from fanout_platform.sdk.context import Context, refuse_on_event_loop
 from fanout_platform.sdk.entries import (
+    BudgetLeft,
     Dispatch,
     Entry,
     Join,
@@ -48,6 +49,7 @@ class Attempt:
 
     cancelled = has_met_another_tenant = False
     task = None
+    context: Context
     interruption: Parked | Fail | None = None
 
     def __init__(self, run: Run, store: Store, reads: Reads) -> None:
@@ -57,6 +59,9 @@ class Attempt:
 
     def open_log(self) -> RunLog:
         return self.log
+
+    def open_context(self) -> Context:
+        return self.context
 
     def read(self, operation: Operation[R], request: Request) -> R:
         refuse_on_event_loop()
@@ -84,6 +89,9 @@ class Attempt:
                 run.cost_usd += (cost := Decimal(str(cost_usd)))
                 for fanout in run.fanout.lineage():
                     fanout.cost_usd += cost
+            case BudgetLeft():
+                left = run.fanout.budget_left
+                return None if left is None else float(left)
             case SaveStep(name, value) if name not in run.steps:
                 run.steps[name] = value
                 return True
@@ -174,7 +182,7 @@ class Attempt:
 
     async def _call(self, tenant: str) -> Any:
         run = self.run
-        context = Context(
+        self.context = context = Context(
             self,
             run_id=run.run_id,
             fanout_id=run.fanout.fanout_id,

@@ -184,11 +184,13 @@ class Fanout:
         return sum(run.status == status for run in self.runs)
 
     @property
+    def budget_left(self) -> Decimal | None:
+        capped = (each for each in self.lineage() if each.max_cost_usd is not None)
+        return min((Decimal(str(f.max_cost_usd)) - f.cost_usd for f in capped), default=None)
+
+    @property
     def over_budget(self) -> bool:
-        return any(
-            each.max_cost_usd is not None and each.cost_usd >= Decimal(str(each.max_cost_usd))
-            for each in self.lineage()
-        )
+        return (left := self.budget_left) is not None and left <= 0
 
     @property
     def status(self) -> FanoutStatus:

@@ -15,7 +15,15 @@ from tests.agents.scripted import ScriptedModel
 from tests.support.fixtures import emptied_afterwards
 from tests.support.processes import Processes
 
-__all__ = ["database", "folder", "model", "shared_model", "tenant", "worker_options"]
+__all__ = [
+    "database",
+    "folder",
+    "model",
+    "shared_model",
+    "tenant",
+    "worker_options",
+    "worker_sources",
+]
 
 
 @pytest.fixture(scope="module")
@@ -34,11 +42,18 @@ def worker_options():
 
 
 @pytest.fixture(scope="module")
-def shared_model(database, folder, worker_options):
+def worker_sources():
+    return [TOOLS]
+
+
+@pytest.fixture(scope="module")
+def shared_model(database, folder, worker_options, worker_sources):
+    """Its worker is `.supervisor`."""
     server, processes = ScriptedModel(), Processes(folder, dict(os.environ))
     given = {"TEST_CALLS": folder / "calls", "FANOUT_MODEL_PRICES": PRICES}
     try:
-        processes.worker(TOOLS, **server.environment | given | worker_options)
+        options = server.environment | given | worker_options
+        server.supervisor = processes.worker(*worker_sources, **options)
         yield server
     finally:
         processes.close()

@@ -48,6 +48,7 @@ from fanout_platform.db.statements import Query
 from fanout_platform.errors import Unavailable
 from fanout_platform.sdk.capabilities import Capability
 from fanout_platform.sdk.entries import (
+    BudgetLeft,
     Dispatch,
     Entry,
     Join,
@@ -65,6 +66,7 @@ WRITERS: dict[type, BatchFunction] = {
     Progress: journal.append,
     SaveStep: journal.append,
     Spend: journal.append,
+    BudgetLeft: journal.budgets_left,
     Printed: journal.append_logs,
     LoadSteps: journal.load_steps,
     Dispatch: nesting.dispatch_all,

@@ -14,9 +14,10 @@ from fanout_apps.fanouts.transitions.claim import Claimed
 from fanout_apps.fanouts.transitions.settle import Completion
 from fanout_platform.observability.run_log import RunLog
 from fanout_platform.sdk.capabilities import Capability
+from fanout_platform.sdk.context import Context
 from fanout_platform.sdk.outcomes import Fail, Parked
 
-_opening_a_log = threading.RLock()
+_opening = threading.RLock()
 
 
 @dataclass(slots=True)
@@ -48,6 +49,7 @@ class Attempt:
     thread_time_at_start: float = 0.0  # of the thread that runs a `def`
     belongings: Any = None  # see ownership.py
     log: RunLog | None = None
+    context: Context | None = None
     tenancy: Tenancy | None = None
 
     @property
@@ -59,11 +61,19 @@ class Attempt:
         return not (self.tenancy and self.tenancy.only_tenant)
 
     def open_log(self) -> RunLog:
-        with _opening_a_log:
+        with _opening:
             self.log = self.log or RunLog(partial(self.store.logs.note_change, self))
         if not self.executing:  # what it left running may by now be serving other runs
             self.log.close()
         return self.log
+
+    def open_context(self) -> Context:
+        """For code that looks for its run, below a function that may have taken no `ctx`."""
+        from fanout_apps.engine.runner.backend import context_of
+
+        with _opening:
+            self.context = self.context or context_of(self)
+            return self.context
 
     def log_fields(self) -> dict[str, Any]:
         return {

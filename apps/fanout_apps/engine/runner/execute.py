@@ -57,8 +57,9 @@ def run_blocking(attempt: Attempt) -> Outcome:
 
 
 def _call(attempt: Attempt) -> Any:
-    context = context_of(attempt) if attempt.capability.context_parameter else None
-    return attempt.capability.call(payloads.loads(attempt.input), context)
+    if attempt.capability.context_parameter:
+        attempt.context = context_of(attempt)
+    return attempt.capability.call(payloads.loads(attempt.input), attempt.context)
 
 
 def _conclude(attempt: Attempt, output: Any) -> Outcome:

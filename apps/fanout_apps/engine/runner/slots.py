@@ -146,7 +146,7 @@ class Slots:
         self._finished(attempt, await run_async(attempt))
 
     def _finished(self, attempt: Attempt, outcome: Outcome) -> None:
-        attempt.executing, attempt.task = False, None
+        attempt.executing, attempt.task, attempt.context = False, None, None
         self._executing[attempt.slot] = 0
         self._vacant.append(attempt.slot)
         self.pacer.note_end(attempt)

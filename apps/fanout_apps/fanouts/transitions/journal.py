@@ -25,6 +25,7 @@ from fanout_platform.observability.run_log import KEPT_BYTES
 from fanout_platform.sdk.entries import (
     NO_VALUE,
     WAIT_PREFIX,
+    BudgetLeft,
     LoadSteps,
     Printed,
     Progress,
@@ -50,6 +51,11 @@ class Appended(NamedTuple):
     accepted: list[int]  # the numbers of the entries whose attempts are current
     repeated: list[int]  # those of them that had been stored before
     over_budget: list[int]  # fan-outs that have spent their budget, and have others below them
+
+
+class Left(NamedTuple):
+    is_current: bool
+    usd: float | None
 
 
 class StoredSteps(NamedTuple):
@@ -130,6 +136,12 @@ def _stop_below(fanout_key: int) -> None:
         with tree_lock(fanout.root_id):
             if spent.all().exists():  # an update may have raised the budget meanwhile
                 flag(fanout, Fanout.Stop.BUDGET_EXCEEDED)
+
+
+def budgets_left(entries: Sequence[tuple[AttemptKey, BudgetLeft]]) -> list[float | Conflict | None]:
+    runs, attempts = map(list, zip(*(key for key, _ in entries), strict=True))
+    rows = SQL.rows("budgets_left", Left, runs=runs, attempts=attempts)
+    return [row.usd if row.is_current else revoked() for row in rows]
 
 
 def append_logs(entries: Sequence[tuple[AttemptKey, Printed]]) -> list[None]:

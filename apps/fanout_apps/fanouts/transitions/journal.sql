@@ -66,6 +66,15 @@ SELECT ARRAY(SELECT n FROM entries) AS accepted, ARRAY(
        OR report IS NOT NULL AND report NOT IN (SELECT id FROM spends)
 ) AS repeated, ARRAY(SELECT id FROM charged WHERE is_over) AS over_budget
 
+-- name: budgets_left
+SELECT coalesce((
+    SELECT attempts = attempt AND status = 'running' FROM fanout_run WHERE id = run
+), false) AS is_current, (
+    SELECT min((SELECT max_cost_usd - cost_usd FROM fanout_fanout WHERE id = ITS_FANOUT(above)))
+    FROM unnest((SELECT ancestor_runs || run FROM fanout_fanout WHERE id = ITS_FANOUT(run))) above
+)::float8 AS usd
+FROM unnest(%(runs)b::bigint[], %(attempts)b::int[]) WITH ORDINALITY asked(run, attempt, n) ORDER BY n
+
 -- name: short_journal
 -- A subquery of the claim, on the row `lane` (keys, attempts). A run that is woken alone gets its
 -- steps and ended waits with its claim, which saves a round trip. It gives NULL if they are many or
