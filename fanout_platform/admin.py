@@ -101,12 +101,13 @@ def prune(
     *,
     tenant: str | None = None,
     forget_keys: bool = False,
+    forget_cache: bool = False,
     dry_run: bool = False,
 ) -> Deleted:
     """Delete the trees of one tenant, or of all, in which everything ended that long ago."""
     from fanout_apps.upkeep import commands
 
-    return commands.prune(as_age(older_than, "The age"), tenant, forget_keys, dry_run)
+    return commands.prune(as_age(older_than, "The age"), tenant, forget_keys, dry_run, forget_cache)
 
 
 @with_database

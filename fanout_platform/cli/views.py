@@ -36,8 +36,15 @@ def outcome(counts: Wire) -> str:
         parts.append(f"{below:,} failed further down")
     if cost := counts.get("costUsd"):
         parts.append(f"${cell(float(cost))} spent")
+    parts += savings(counts)
     paused = ", paused" if counts.get("paused") else ""
     return f"{counts['status']}{paused}: {', '.join(parts)}"
+
+
+def savings(reply: Wire) -> list[str]:
+    hits, saved = reply.get("cachedChildren"), reply.get("savedUsd")
+    parts = [f"{hits:,} from the cache"] if hits else []
+    return [*parts, f"${cell(float(saved))} saved"] if saved else parts
 
 
 def aggregate(reply: Wire) -> Lines:
@@ -69,7 +76,7 @@ def findings(reply: Wire) -> Lines:
 def _child(child: Wire) -> Wire:
     shown = {"run": child["runId"], "status": child["status"], "label": child.get("label")}
     shown["summary"] = child["summary"] or child["errorReason"]
-    return shown | {key: child.get(key) for key in ("output", "outputTruncated")}
+    return shown | {key: child.get(key) for key in ("cached", "output", "outputTruncated")}
 
 
 def _values(conflict: Wire) -> str:
@@ -130,7 +137,8 @@ def record(reply: Wire) -> Lines:
 
 def execution(reply: Wire) -> Lines:
     key, cost = reply["executionId"], reply["costUsd"]
-    yield f"{key} {reply['status']}" + (f": ${cell(float(cost))} spent" if cost else "")
+    facts = ([f"${cell(float(cost))} spent"] if cost else []) + savings(reply)
+    yield f"{key} {reply['status']}" + (f": {', '.join(facts)}" if facts else "")
     if shown := _scheduling(reply):
         yield from describe(shown)
     yield from table([("", s["name"], s["fanoutId"], s["status"]) for s in reply["stages"]])

@@ -123,6 +123,8 @@ class Execution(Scheduling, ExecutionSummary):
     output: Any
     error_reason: str | None
     failed_below: int = 0
+    cached_children: int = 0
+    saved_usd: float = 0
     output_truncated: bool = False
     next_offset: int | None = None
 

@@ -72,6 +72,7 @@ class WorkOptions(Request):
     stop_after: StopAfter | None = Field(
         None, description="Cancel the rest at this many successes or failures."
     )
+    fresh: bool = Field(False, description="Reuse no cached output.")
 
     @model_validator(mode="after")
     def _has_one_start(self) -> Self:
@@ -154,6 +155,7 @@ class Child(Reply):
     error_reason: str | None
     label: str | None = None
     delegated_fanout_id: str | None = None
+    cached: bool = False
     index: int | None = Field(None, description="Its task's place, in watch and with since.")
     stage: str | None = Field(None, description="When an execution is followed.")
     output: Any = None
@@ -191,6 +193,8 @@ class Aggregate(Counts):
     cancelled_children: int = 0
     failed_below: int = 0
     cost_usd: float = 0
+    cached_children: int = 0
+    saved_usd: float = 0
     conflicts: list[Conflict] = []
     conflicts_truncated: bool = False
     aggregated_data: Any = None

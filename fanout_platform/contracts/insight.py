@@ -32,6 +32,8 @@ ReasonCode = Literal[
     "earlier_attempt",
     "stopping",
     "starting",
+    "checking_cache",
+    "awaiting_equal",
     "sleeping",
     "awaiting_children",
     "running",

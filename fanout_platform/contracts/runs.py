@@ -60,6 +60,7 @@ class Result(Reply):
     cost_usd: float
     started_at: datetime | None
     completed_at: datetime | None
+    cached: bool = False
     output_truncated: bool = False
     next_offset: int | None = None
 

@@ -33,6 +33,8 @@ class Progress(Counts):
     questions: list[Question] = Field(description="The oldest that runs ask, at any depth.")
     stage: str | None = Field(None, description="An execution's latest stage.")
     failed_below: int = 0
+    cached_children: int = 0
+    saved_usd: float = 0
 
 
 class WatchEvent(Reply):

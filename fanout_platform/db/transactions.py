@@ -31,12 +31,13 @@ class Lock(IntEnum):
     THROTTLE = 4
     RECALL = 5
     MERGE = 6
+    CACHE = 7
     SCHEDULES = 9
     JOB_KEYS = 12
     MIGRATION = 15
 
 
-CONTENDED = (Lock.TREE, Lock.TENANT, Lock.THROTTLE)
+CONTENDED = (Lock.TREE, Lock.TENANT, Lock.THROTTLE, Lock.CACHE)
 
 
 def lock_key(space: Lock, key: int) -> int:

@@ -5,13 +5,15 @@ import inspect
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property, partial
 from types import CoroutineType
 from typing import Any, TypeVar
 
 from fanout_platform.data import durations, values
 from fanout_platform.data.typehints import adapter_for, type_of
+from fanout_platform.sdk.caching import CacheKey, Caching, PerTask
 from fanout_platform.sdk.context import Context
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,6 +40,11 @@ class Capability:
     read_only: bool
     requires_approval: bool
     recall: bool
+    cache: str | timedelta | PerTask | None
+    version: str | int | None
+    cache_key: Callable[[Any], Any] | None
+    cache_edition: str | None = field(init=False)
+    cache_per_task: bool = field(init=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.timeout, int | float) and 0 < self.timeout < math.inf):
@@ -50,10 +57,29 @@ class Capability:
             parse_rate(self.rate)
         if self.token_rate is not None:
             parse_rate(self.token_rate, "token_rate")
+        self.caching = self._caching()
+        self.cache_edition = self.caching.edition if self.caching else None
+        self.cache_per_task = isinstance(self.cache, PerTask)
         inner = inspect.unwrap(self.function, stop=inspect.iscoroutinefunction)
         self.is_async = inspect.iscoroutinefunction(inner)
         self._has_plain_wrapper = self.is_async and inner is not self.function
         self.input_parameter, self.context_parameter = _parameters(self.function)
+
+    def _caching(self) -> Caching | None:
+        if self.cache is None:
+            if self.cache_key is not None:
+                raise ValueError('cache_key goes with cache, as in cache="7d"')
+            return None
+        if self.requires_approval:
+            raise ValueError(
+                "cache cannot be combined with requires_approval, since a hit would skip the "
+                "action that was approved"
+            )
+        return Caching(self.name, self.function, self.cache, self.version, self.cache_key)
+
+    def key_for(self, input_text: str) -> CacheKey | None:
+        """None for a task that is not cached. It calls the user's `cache_key`, so it may block."""
+        return self.caching.key_for(input_text, self.convert) if self.caching else None
 
     @property
     def description(self) -> str:
@@ -129,6 +155,9 @@ def capability(
     read_only: bool = False,
     requires_approval: bool = False,
     recall: bool = True,
+    cache: str | timedelta | PerTask | None = None,
+    version: str | int | None = None,
+    cache_key: Callable[[Any], Any] | None = None,
 ) -> Callable[[F], F]:
     """Declare a function as a capability. It stays directly callable."""
     # Each parameter is a field of `Capability`.

@@ -128,3 +128,22 @@ class Withdraw(Entry[None]):
     """Forget a receive that the run's code cancelled, and pass on any signal that it had taken."""
 
     place: str
+
+
+@dataclass(slots=True)
+class CheckCache(Entry[bool]):
+    """Its answer is whether to call the function. If not, the run has had a hit or is parked."""
+
+    digest: str
+    seconds: float
+
+
+@dataclass(slots=True)
+class OfferOutput(Entry[None]):
+    """Give the cache this run's output or, with no digest, tell it that there will be none."""
+
+    digest: str | None = None
+    seconds: float = 0
+    output: str = ""  # as JSON text
+    summary: str = ""
+    gives_up: bool = True  # if False, the run stays the leader unless it waits for a signal

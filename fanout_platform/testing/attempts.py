@@ -4,11 +4,12 @@ import asyncio
 import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from typing import Any, TypeVar, cast
 
 from fanout_platform.contracts.base import Operation, R, Request
+from fanout_platform.contracts.executions import PREVIOUS
 from fanout_platform.contracts.fanouts import DispatchRequest
 from fanout_platform.contracts.limits import UNSTARTED_OVER_BUDGET
 from fanout_platform.contracts.logs import LogLine, ending
@@ -18,6 +19,7 @@ from fanout_platform.observability import capture, owners
 from fanout_platform.observability.masking import Masker
 from fanout_platform.observability.run_log import RunLog, read_lines
 from fanout_platform.sdk import outcomes
+from fanout_platform.sdk.caching import CacheKey
 from fanout_platform.sdk.context import Context, refuse_on_event_loop
 from fanout_platform.sdk.entries import (
     BudgetLeft,
@@ -65,6 +67,12 @@ class Attempt:
 
     def read(self, operation: Operation[R], request: Request) -> R:
         refuse_on_event_loop()
+        if operation is PREVIOUS:
+            for run in (
+                self.run,
+                *(each.parent for each in self.run.fanout.lineage() if each.parent),
+            ):
+                run.depends_on_more = True
         with self.lock:
             return cast(R, self.reads[operation.name](request))
 
@@ -146,6 +154,13 @@ class Attempt:
         if not run.attempts and run.fanout.over_budget:
             run.fail(UNSTARTED_OVER_BUDGET)
             return
+        with suppress(Exception):  # the attempt raises it again
+            if (
+                not run.attempts
+                and (key := await self._key())
+                and self.store.cache.serves(run, key)
+            ):
+                return
         run.status, run.started_at = "running", self.store.clock.now
         run.attempts += 1
         if run.delegated_to:
@@ -153,6 +168,7 @@ class Attempt:
             return
         try:
             with self._logging():
+                key = await self._key()
                 output = await self._call(tenant)
         except (Exception, Parked, SystemExit, BaseExceptionGroup) as error:
             self._raised(self.interruption or outcomes.signal_in(error))
@@ -163,6 +179,15 @@ class Attempt:
             self._lost()
         else:
             self._returned(output)
+            with suppress(Exception):
+                if key and run.ended and not run.error and key == await self._key():
+                    self.store.cache.offer(run, key)
+
+    async def _key(self) -> CacheKey | None:
+        capability, text = self.run.capability, self.run.input
+        if capability.cache_key:
+            return await asyncio.to_thread(capability.key_for, text)
+        return capability.key_for(text)
 
     @contextmanager
     def _logging(self) -> Iterator[None]:

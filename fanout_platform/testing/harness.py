@@ -241,7 +241,7 @@ class Harness:
     async def _work(self, *roots: Fanout) -> None:
         """Make attempts until every run of these trees has ended or waits."""
         for root in roots:
-            while root.queue:
+            while root.queue or self._store.cache.wake_followers(root):
                 if not (run := root.queue.popleft()).ended:
                     if not run.attempts:
                         self._send_given_signals(run)

@@ -53,6 +53,12 @@ class Run:
     wait_reason: ReasonCode | None = None
     waits_for: "Fanout | None" = field(default=None, repr=False)
     delegated_to: "Fanout | None" = field(default=None, repr=False)
+    saved_usd: Decimal | None = None  # if it was a hit
+    depends_on_more: bool = field(default=False, repr=False)  # than its cache key
+
+    @property
+    def cached(self) -> bool:
+        return self.saved_usd is not None
 
     @property
     def capability_name(self) -> str:
@@ -121,6 +127,7 @@ class Fanout:
     timed_out: bool = False
     stop_after: StopAfter | None = None
     verdict: FanoutStatus | None = None  # the status that `stop_after` has decided on
+    fresh: bool = False
     unfinished: int = 0
     descendants: int = 0
     is_job: bool = False
@@ -171,6 +178,23 @@ class Fanout:
             yield run
             for nested in run.dispatched.values():
                 yield from nested.all_runs()
+
+    def subtree(self) -> list["Fanout"]:
+        return [self, *(each for run in self.all_runs() for each in run.dispatched.values())]
+
+    @property
+    def is_fresh(self) -> bool:
+        return any(each.fresh for each in self.lineage())
+
+    @property
+    def saved_usd(self) -> Decimal:
+        return sum((run.saved_usd or Decimal(0) for run in self.all_runs()), Decimal(0))
+
+    def savings(self) -> dict[str, Any]:
+        if self.unfinished or not any(run.cached for run in self.all_runs()):
+            return {}
+        hits = sum(run.cached for run in self.runs)
+        return {"cached_children": hits, "saved_usd": float(self.saved_usd)}
 
     def has_work_left(self) -> bool:
         """Here or below, where there may be work that no run has joined."""

@@ -33,6 +33,7 @@ from fanout_platform.data.merging import merge
 from fanout_platform.data.schemas import check_input
 from fanout_platform.errors import no_previous_stage, not_found
 from fanout_platform.sdk.capabilities import Capability
+from fanout_platform.testing.cache import Cache
 from fanout_platform.testing.clock import Clock
 from fanout_platform.testing.records import Fanout, Run
 
@@ -47,9 +48,16 @@ class Store:
     fanouts: dict[str, Fanout] = field(default_factory=dict)
     runs: dict[str, Run] = field(default_factory=dict)
     clock: Clock = field(default_factory=Clock)
+    cache: Cache = field(default_factory=Cache)
 
     def dispatch(self, request: DispatchRequest, parent: Run | None = None) -> Fanout:
-        fanout = Fanout(self.clock, parent, request.max_cost_usd, stop_after=request.stop_after)
+        fanout = Fanout(
+            self.clock,
+            parent,
+            request.max_cost_usd,
+            stop_after=request.stop_after,
+            fresh=request.fresh,
+        )
         runs, lineage = self.admit(request, fanout), fanout.lineage()
         limits.check_depth(self, len(lineage))
         if fanout.over_budget:
@@ -168,6 +176,8 @@ class Store:
     def result(self, request: ResultRequest) -> Result:
         run = self.run(request.run_id)
         shown = excerpt(run.output if run.ended else None, request)
+        if run.cached:
+            shown["cached"] = True
         if request.include_input:
             shown["input"] = json.loads(run.input)
         return Result.from_row(run, **shown, fanout_id=run.fanout.fanout_id, error_reason=run.error)
@@ -202,7 +212,7 @@ def _outcome(fanout: Fanout, request: AggregateRequest) -> dict[str, Any]:
     fields["cost_usd"] = float(fanout.cost_usd)
     if not request.include_merged:
         fields |= {"aggregated_data": None, "aggregated_data_truncated": False}
-    return fields | _failed_below(fanout)
+    return fields | _failed_below(fanout) | fanout.savings()
 
 
 def _failed_below(fanout: Fanout) -> dict[str, Any]:
@@ -215,6 +225,7 @@ def _progress(fanout: Fanout) -> Progress:
     return Progress(
         **fanout.counts(),
         **_failed_below(fanout),
+        **fanout.savings(),
         cancelled_children=fanout.count("cancelled"),
         cost_usd=float(fanout.cost_usd),
         paused=False,
@@ -237,5 +248,7 @@ def _child(run: Run, include_output: bool) -> Child:
         extras["label"] = run.label
     if run.delegated_to:
         extras["delegated_fanout_id"] = run.delegated_to.fanout_id
+    if run.cached:
+        extras["cached"] = True
     reason = run.summary if run.error else None
     return Child.from_row(run, output_bytes=size, error_reason=reason, **extras)

@@ -1,5 +1,8 @@
 import json
 
+import pytest
+
+from fanout_platform import FanoutError
 from tests.agents.scripted import Refusal, call, finish
 from tests.agents.sharing import *  # noqa: F403 (fixtures)
 from tests.support.waiting import eventually
@@ -220,3 +223,22 @@ def test_odd_replies_do_not_break_the_loop(model, agents):
     assert "there is no tool" in name.output["summary"]
     assert "not valid JSON" in arguments.output["summary"]
     assert "The reply is empty" in empty.error_reason
+
+
+def test_an_answer_is_reused_for_the_same_task_and_model(model, agents, client):
+    task = {"prompt": "Hi", "cache": "1d"}
+    agents(task, task | {"tier": "small"}, {"prompt": "Once"})
+    assert sorted(each.body["model"] for each in model.asked) == ["little", "scripted", "scripted"]
+
+    runs = agents(
+        {"cache": "2h", "tools": [], "prompt": "Hi", "tier": "frontier"},  # the same model
+        task | {"tier": "small"},
+        {"prompt": "Hi"},
+        task | {"prompt": "Once"},
+        task | {"singleTurn": True},
+    )
+
+    assert [each.cached for each in runs] == [True, True, False, False, False]
+    assert client.aggregate(runs[0].fanout_id).saved_usd >= 0.01
+    with pytest.raises(FanoutError, match="cache"):
+        agents(task | {"cache": "always"})

@@ -1,11 +1,23 @@
 import uuid
+from datetime import timedelta
 
 import pytest
 from django.apps import apps
 from django.db.models import F
 
 from fanout_apps.agents.models import Change, Meter, Reservation
-from fanout_apps.fanouts.models import Approval, Event, Fanout, LogChunk, Outbox, Signal, Wait
+from fanout_apps.fanouts.models import (
+    Approval,
+    CacheEntry,
+    CacheMiss,
+    Event,
+    Fanout,
+    LogChunk,
+    Outbox,
+    Signal,
+    Wait,
+)
+from fanout_apps.fanouts.statements import database_time
 from fanout_apps.fanouts.traffic import backlog
 from fanout_apps.recall import indexing
 from fanout_apps.tenants.accounts import create_key
@@ -77,6 +89,14 @@ def populate(hand, endpoint, census):  # noqa: F811
         LogChunk.all_tenants.bulk_create([LogChunk(attempt=1, start=0, size=0, pieces="[]", **own)])
         Signal.all_tenants.bulk_create([Signal(name="go", value="1", queued=True, **own)])
         Wait.all_tenants.bulk_create([Wait(place="nap", is_sleep=True, name="nap", **own)])
+        key, now = uuid.uuid4(), database_time()
+        CacheMiss.all_tenants.bulk_create(
+            [CacheMiss(key=key, leads=True, follows=False, keeps=True, **own)]
+        )
+        kept = {"stored_at": now, "expires_at": now + timedelta(days=7), "output_bytes": 1}
+        CacheEntry.all_tenants.bulk_create(
+            [CacheEntry(tenant=tenant, key=key, cost_usd=0, output="1", **kept)]
+        )
         own["root_id"] = run_of(last).fanout.root_id
         held = Reservation(id=uuid.uuid4(), attempt=1, lineage=[], cost_usd=1, **own)
         Reservation.all_tenants.bulk_create([held])

@@ -36,7 +36,9 @@ def test_no_table_is_forgotten_and_no_other_tenant_touched(tenant, populate, cen
     assert census(tenant) == ours
     done = admin.prune("1d", tenant=tenant.name)
     assert (done.trees, done.fanouts, done.runs, done.graph_pending) == (1, 2, 3, False)
-    assert {name for name, rows in census(tenant).items() if rows} == SETTINGS_OF_A_TENANT
+    assert {name for name, rows in census(tenant).items() if rows} == SETTINGS_OF_A_TENANT | {
+        "CacheEntry"
+    }
     assert census(other) == theirs
 
 

@@ -7,7 +7,7 @@ specialist whose folder it lacks.
 import os
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from fanout_apps.agents.llm import options
 from fanout_apps.agents.tasks import AGENT_RUN, PLANNER, AgentTask, changes_of, specialists_of
@@ -16,11 +16,14 @@ from fanout_apps.executions.drivers import Driver, Outcome, driver
 from fanout_apps.executions.stages import run_stages
 from fanout_apps.executions.start import GOAL_DRIVER, workload_driver
 from fanout_platform import Context, FanoutError, capability
+from fanout_platform.sdk.caching import PerTask
 from fanout_platform.workloads import Workload, load_all
+from fanout_platform.workloads.manifest import Tier
 from fanout_platform.workloads.source import specialist_source
 from fanout_platform.workloads.workload import FINISH_TASK, OPERATOR_INPUT
 
 ATTEMPT_SECONDS = 3600
+AGENT_VERSION = 1  # raise it if a change to agent.run makes the answers in users' caches wrong
 BUILTIN_TOOLS = (FINISH_TASK, OPERATOR_INPUT)
 
 
@@ -33,6 +36,12 @@ async def run_agent(task: AgentTask, ctx: Context) -> Any:
     from fanout_apps.agents import general_agent
 
     return await general_agent.run(task, ctx)
+
+
+def agent_cache_key(task: AgentTask) -> Any:
+    """The model is this worker's, so only a worker can say which tasks are equal."""
+    asked = task.model_dump(mode="json", exclude={"cache", "tier"}, exclude_defaults=True)
+    return [options.model_name(task.tier), asked]
 
 
 async def plan(goal: str, ctx: Context) -> Any:
@@ -118,7 +127,13 @@ async def _preload(module: str, ctx: Context) -> None:
 
 options.check_options()
 if options.models_set():
-    capability(AGENT_RUN, **_options_for(*options.models_set()))(run_agent)
+    capability(
+        AGENT_RUN,
+        cache=PerTask(str([options.model_set_for(tier) for tier in (None, *get_args(Tier))])),
+        cache_key=agent_cache_key,
+        version=AGENT_VERSION,
+        **_options_for(*options.models_set()),
+    )(run_agent)
     capability(PLANNER, **_options_for(options.model_set_for(None)), recall=False)(plan)
     driver(GOAL_DRIVER)(drive_goal)
 for each in given_workloads():

@@ -44,6 +44,11 @@ class AgentTask(Request):
     single_turn: bool = Field(False, description="Answer at once, with no tools and no recall.")
     tier: Tier | None = None
     budget: TaskBudget = TaskBudget()
+    cache: str | None = Field(
+        None,
+        pattern=r"^[1-9][0-9]{0,4}[smhdw]$",
+        description="Reuse the answer to the same task, from the same model, for this long: 7d.",
+    )
 
     @model_validator(mode="after")
     def _has_no_tools_in_a_single_turn(self) -> Self:

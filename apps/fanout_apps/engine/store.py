@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from datetime import datetime
+from types import SimpleNamespace
 from typing import Any, Protocol, Self, cast
 
 import psycopg
@@ -16,7 +17,8 @@ from fanout_apps.engine.journal import Answer, BatchFunction, Cancellable, Journ
 from fanout_apps.engine.log_shipper import LogShipper
 from fanout_apps.engine.scheduler.picker import Picker, Taker
 from fanout_apps.fanouts import traffic
-from fanout_apps.fanouts.catalog import publish
+from fanout_apps.fanouts.cache import lookups, outputs
+from fanout_apps.fanouts.catalog import cache_editions, publish
 from fanout_apps.fanouts.models import Worker
 from fanout_apps.fanouts.operations import invoke
 from fanout_apps.fanouts.statements import PRIORITY_CHANNEL, WORK_CHANNEL
@@ -49,10 +51,12 @@ from fanout_platform.errors import Unavailable
 from fanout_platform.sdk.capabilities import Capability
 from fanout_platform.sdk.entries import (
     BudgetLeft,
+    CheckCache,
     Dispatch,
     Entry,
     Join,
     LoadSteps,
+    OfferOutput,
     Printed,
     Progress,
     Refuse,
@@ -74,6 +78,8 @@ WRITERS: dict[type, BatchFunction] = {
     Wait: waits.wait_or_withdraw,
     Withdraw: waits.wait_or_withdraw,
     Refuse: waits.refuse_all,
+    CheckCache: lookups.check_all,
+    OfferOutput: outputs.offer_all,
 }
 
 
@@ -133,6 +139,9 @@ class Store(Protocol):
     def read(self, caller: Caller, operation: Operation[R], request: Request) -> R:
         """Call this on one of the journal's threads."""
 
+    async def resolve_lookups(self, answers: list[lookups.Keyed]) -> None:
+        """Give the keys of the runs that the source handed to the taker's `lookups`."""
+
     async def settle(self, outcomes: Sequence[Outcome]) -> None:
         """Store outcomes of one type, given in key order."""
 
@@ -168,7 +177,13 @@ class PostgresStore:
         def write() -> dict[int, Capability]:
             by_id = publish(declared, since)
             worker, name = self._claimant.worker, process_name()
-            Worker.objects.create(id=worker, name=name, capability_ids=list(by_id), slots=slots)
+            Worker.objects.create(
+                id=worker,
+                name=name,
+                capability_ids=list(by_id),
+                cache_editions=cache_editions(by_id),
+                slots=slots,
+            )
             return by_id
 
         with ThreadPoolExecutor(1, "register", use_database, (self._alias,)) as thread:
@@ -179,7 +194,8 @@ class PostgresStore:
         await self._claims.open()
 
     def source(self, taker: Taker, capabilities: dict[int, Capability]) -> Picker:
-        return Picker(self, taker, {key: each.limit_key for key, each in capabilities.items()})
+        limit_keys = {key: each.limit_key for key, each in capabilities.items()}
+        return Picker(self, taker, limit_keys, taker.lookups)
 
     async def hints(self) -> AsyncIterator[Hint]:
         async for notice in Connection(self._alias).listen(PRIORITY_CHANNEL, WORK_CHANNEL):
@@ -207,6 +223,15 @@ class PostgresStore:
             )
         except Unavailable as error:
             raise Outage from error
+
+    async def take_lookups(self, offers: list[Offer], slots: int) -> list[lookups.Lookups]:
+        return await self._claims.run(lookups.take(self._claimant.worker, offers, slots))
+
+    async def resolve_lookups(self, answers: list[lookups.Keyed]) -> None:
+        done = asyncio.get_running_loop().create_future()
+        item = self._claimant.worker, answers
+        self.journal.add(lookups.resolve_all, Waiter(SimpleNamespace(cancelled=False), item, done))
+        await done
 
     async def held(self) -> list[leases.HeldOrStopping]:
         return await self._claims.run(leases.held_or_stopping(self._claimant.worker))
@@ -268,6 +293,8 @@ def process_name() -> str:
 
 def size_of(entry: Entry[Any]) -> int:
     """What an entry adds to its batch, if that can be much."""
+    if isinstance(entry, OfferOutput):
+        return len(entry.output)
     if isinstance(entry, SaveStep):
         return len(entry.value)
     return entry.size if isinstance(entry, Printed) else 0

@@ -5,12 +5,14 @@ from operator import attrgetter
 
 from fanout_apps.executions.models import Execution
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.cache.outputs import keep_no_output
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.operations import Watch, now_or_later
 from fanout_apps.fanouts.queries import lookups
 from fanout_apps.fanouts.queries.failures import failed_below
 from fanout_apps.fanouts.queries.lookups import find_run_key
 from fanout_apps.fanouts.queries.results import shown_output
+from fanout_apps.fanouts.queries.savings import savings
 from fanout_apps.fanouts.queries.status import counts, scheduling
 from fanout_apps.fanouts.transitions import control
 from fanout_apps.fanouts.transitions.retry import reopen
@@ -54,6 +56,7 @@ def read_execution(execution_id: str, wanted: Excerpt) -> contract.Execution:
         ],
         **shown_output(output, wanted),
         error_reason=reason,
+        **savings(execution),
         **({"failed_below": failed} if failed else {}),
     )
 
@@ -72,7 +75,8 @@ def list_executions(
 
 def previous(caller: Caller, request: RunRequest) -> Counts:
     """The counts of the stage before the one that a run is in, however deeply it is nested."""
-    own = Fanout.objects.get(id=ids.fanout_key_of(find_run_key(request.run_id)))
+    own = Fanout.objects.get(id=ids.fanout_key_of(run := find_run_key(request.run_id)))
+    keep_no_output([*own.ancestor_runs, run])
     execution = Execution.objects.filter(id=own.root_id).first()
     if execution and own.depth:
         stage = Fanout.objects.get(id=[*own.ancestor_keys, own.id][1])

@@ -1,7 +1,7 @@
 """The catalog: workers write it, and dispatch reads it instead of importing their code."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -74,6 +74,13 @@ def publish(
         for throttle in throttles.values():
             _share_limits(throttle)
     return by_id
+
+
+def cache_editions(by_id: Mapping[int, declarations.Capability]) -> dict[str, str] | None:
+    """For a worker's row."""
+    return {
+        str(key): each.cache_edition for key, each in by_id.items() if each.cache_edition
+    } or None
 
 
 def _throttle(key: str, tenant: Tenant | None) -> Throttle:

@@ -19,6 +19,7 @@ from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import INTERNAL, is_allowed, offered_to
 from fanout_apps.fanouts.events import recording_refusals
 from fanout_apps.fanouts.models import Capability, Fanout
+from fanout_apps.fanouts.models.run import LOOKUPS
 from fanout_apps.fanouts.operations import Watch
 from fanout_apps.fanouts.queries import aggregate
 from fanout_apps.fanouts.statements import SQL
@@ -38,6 +39,7 @@ from fanout_platform.db.statements import JOB_MARK
 from fanout_platform.db.transactions import locked, outside_callers_transaction
 from fanout_platform.errors import Conflict, FanoutError
 from fanout_platform.observability import tracing
+from fanout_platform.sdk.caching import may_ask_for_cache
 
 MOST_REMEMBERED = 2000
 KEY_LIFETIME = timedelta(hours=24)
@@ -66,6 +68,12 @@ class Allowance(NamedTuple):
     name: str | None
     input_schema: str
     requires_approval: bool
+    is_cached: bool
+    cache_per_task: bool
+
+    def lookups_for(self, input_text: str) -> int:
+        is_cached = may_ask_for_cache(input_text) if self.cache_per_task else self.is_cached
+        return LOOKUPS if is_cached else 0
 
 
 class Rules(NamedTuple):
@@ -83,6 +91,7 @@ class Batch:
     labels: list[str | None]
     inputs: str  # compact JSON, one to a line
     gated: bool = False  # some of them need an approval
+    lookups: list[int] | None = None  # if some of them are cached
     rules: Rules | None = None  # if given, the insert confirms that they are still current
 
     def __len__(self) -> int:
@@ -102,6 +111,7 @@ class Placement(NamedTuple):
     paused: bool = False
     priority: int = 0
     below_stop_after: bool = False
+    fresh: bool = False
     job_key: int | None = None
 
 
@@ -194,7 +204,12 @@ def admit(tenant_id: int, tasks: list[Task], rules: Rules | None = None) -> Batc
         capability_ids.append(entry.id)
         inputs.append(text)
     gated = any(entry.requires_approval for entry in catalog.values())
-    return Batch(capability_ids, [task.label for task in tasks], "\n".join(inputs), gated)
+    lookups = None
+    if any(entry.is_cached for entry in catalog.values()):
+        entries = (catalog[task.capability_name] for task in tasks)
+        lookups = list(map(Allowance.lookups_for, entries, inputs))
+    labels = [task.label for task in tasks]
+    return Batch(capability_ids, labels, "\n".join(inputs), gated, lookups)
 
 
 def refuse_unknown(tenant_id: int, name: str, index: int = 0) -> NoReturn:
@@ -316,6 +331,7 @@ def line_up(fanout_key: int, only: list[int] | None = None) -> None:
 def _columns(uuid: UUID, fanout: NewFanout) -> dict[str, object]:
     caller, batch, options, placement = fanout
     distinct = sorted(set(batch.capability_ids))
+    fresh = options.fresh or placement.fresh
     most_runs = LONGEST_JOB if placement.job_key else len(batch)
     return placement._asdict() | {
         "uuid": uuid.hex,
@@ -334,6 +350,8 @@ def _columns(uuid: UUID, fanout: NewFanout) -> dict[str, object]:
         "delay": options.delay_seconds,
         "successes": options.stop_after and options.stop_after.successes,
         "failures": options.stop_after and options.stop_after.failures,
+        "fresh": fresh,
+        "lookups": None if fresh else batch.lookups,
         "total": len(batch),
         "capability_ids": distinct,
         # A column that is the same for every task is not sent.

@@ -3,7 +3,8 @@
 -- The installation's come last, so that each takes the place of a tenant's own of its name.
 SELECT o.name AS organization, o.width, o.depth, o.descendants, o.capabilities AS allowed, (
     -- include: rules_version
-) AS version, c.id, c.name, c.input_schema, c.requires_approval
+) AS version, c.id, c.name, c.input_schema, c.requires_approval,
+    c.cache_edition IS NOT NULL AS is_cached, c.cache_per_task
 FROM (SELECT %(tenant)s::bigint AS tenant, %(names)s::text[] AS names) asked
 JOIN fanout_tenant t ON t.id = asked.tenant
 JOIN fanout_organization o ON o.id = t.organization_id
@@ -30,6 +31,7 @@ WITH numbered AS MATERIALIZED (
             uuid uuid, tenant bigint, actor text, traceparent text, name text,
             parent_message_id text, idempotency_key text, body_digest text, max_parallel int,
             timeout float8, max_cost float8, total int, capability_ids int[], capabilities int[],
+            lookups int[], fresh bool,
             labels text[], names text[], version text, depth int, root bigint, parent_run bigint,
             ancestor_runs bigint[], dispatch_key text, awaited_by int, deadline timestamptz,
             paused bool, priority int, below_stop_after bool, start_at timestamptz, delay float8,
@@ -42,12 +44,12 @@ WITH numbered AS MATERIALIZED (
     SELECT coalesce(job_key, NEW_KEY(number)) AS id, * FROM numbered
 ), created AS (
     INSERT INTO fanout_fanout (
-        id, uuid, tenant_id, name, parent_message_id, dispatched_by, traceparent, idempotency_key,
+        fresh, id, uuid, tenant_id, name, parent_message_id, dispatched_by, traceparent, idempotency_key,
         body_digest, root_id, parent_run_id, dispatch_key, ancestor_runs, depth, awaited_by,
         capability_ids, max_parallel, timeout_seconds, deadline, max_cost_usd, paused, descendants,
         total, ended_at, priority, below_stop_after, start_at, stop_after_successes,
         stop_after_failures, open_until)
-    SELECT id, uuid, tenant, name, parent_message_id, actor, traceparent, idempotency_key,
+    SELECT fresh, id, uuid, tenant, name, parent_message_id, actor, traceparent, idempotency_key,
         body_digest, coalesce(root, id), parent_run, dispatch_key, ancestor_runs, depth, awaited_by,
         capability_ids, max_parallel, timeout,
         least(coalesce(later, now()) + make_interval(secs => timeout), deadline), max_cost, paused,
@@ -60,16 +62,17 @@ WITH numbered AS MATERIALIZED (
 ), runs AS (
     INSERT INTO fanout_run (
         id, secret, tenant_id, fanout_id, capability_id, position, label, input, status,
-        wait_reason, wake_at)
+        wait_reason, wake_at, lookups)
     SELECT FIRST_RUN_OF(f.id) + n - 1, uuid_hash_extended(gen_random_uuid(), 0), f.tenant, f.id,
         coalesce(task.capability, f.capability_ids[1]), n - 1, task.label, task.input,
         CASE WHEN later IS NULL THEN 'pending' ELSE 'waiting' END,
-        CASE WHEN later IS NOT NULL THEN 'delayed' END, later
+        CASE WHEN later IS NOT NULL THEN 'delayed' END, later, coalesce(task.lookups, 0)
     FROM asked f, ROWS FROM (
         string_to_table((%(inputs)b::text[])[f.ordinality], E'\n'),
         unnest(f.capabilities),
-        unnest(f.labels)
-    ) WITH ORDINALITY task(input, capability, label, n)
+        unnest(f.labels),
+        unnest(f.lookups)
+    ) WITH ORDINALITY task(input, capability, label, lookups, n)
     WHERE f.id = ANY(ARRAY(SELECT id FROM created))
 ), finished AS (
     SELECT * FROM created WHERE status = 'completed'

@@ -68,9 +68,7 @@ def append(caller: Caller, request: AppendRequest) -> Appended:
     while True:
         with recording_refusals(job.id):
             page = _admit(job, request, name, rules)
-        is_stored = _store(
-            job, page, gated=bool(page.new) and rules.catalog[name].requires_approval
-        )
+        is_stored = _store(job, page, rules.catalog[name] if page.new else None)
         job = find_fanout(request.fanout_id)
         if is_stored:
             return _appended(job, page.known + len(page.new), rules)
@@ -112,7 +110,7 @@ def _check_known(job: Fanout, start: int, inputs: list[object]) -> None:
         check_same_input(index, text, payloads.serialize_input(value, f"tasks[{index}].input"))
 
 
-def _store(seen: Fanout, page: Page, *, gated: bool) -> bool:
+def _store(seen: Fanout, page: Page, entry: dispatch.Allowance | None) -> bool:
     """Gives False if another caller or a stop has changed the job since it was `seen`."""
     if not seen.open_until or (seen.stop_reason and not page.closes):
         return True
@@ -120,9 +118,11 @@ def _store(seen: Fanout, page: Page, *, gated: bool) -> bool:
         job = find_fanout(seen.public_id)
         if (job.total, job.stop_reason) != (seen.total, seen.stop_reason) or not job.open_until:
             return False
-        if page.new:
-            SQL.run("append_runs", fanout=job.id, inputs="\n".join(page.new))
-        if gated:
+        if entry:
+            is_cached = entry.is_cached and not job.fresh
+            lookups = list(map(entry.lookups_for, page.new)) if is_cached else None
+            SQL.run("append_runs", fanout=job.id, inputs="\n".join(page.new), lookups=lookups)
+        if entry and entry.requires_approval:
             SQL.run("gate_appended", fanout=job.id, **job.span(job.total, len(page.new)))
         SQL.run(
             "count_appended",

@@ -37,6 +37,8 @@ TITLES: dict[str, tuple[Unit, str]] = {
     "failed_runs": ("count", "Runs failed"),
     "runs_per_second": ("per_second", "Throughput"),
     "spend_usd": ("usd", "Spend"),
+    "cached_runs": ("count", "Runs served from the cache"),
+    "saved_usd": ("usd", "Saved by the cache"),
     "model_tokens": ("tokens", "Model tokens"),
     "outbox_backlog": ("count", "Items to index or deliver"),
     "outbox_lag_seconds": ("seconds", "Age of the oldest of those"),

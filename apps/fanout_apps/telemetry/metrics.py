@@ -34,6 +34,8 @@ class Depth(NamedTuple):
     percentiles: list[int]  # the 50th and the 95th of those
     completed: float
     failed: float
+    cached: float
+    saved_usd: float
 
 
 class Refusals(NamedTuple):
@@ -117,6 +119,8 @@ def _load(window: Window, depths: list[Depth]) -> Iterator[Figure]:
     yield figure("failed_runs", round(failed))
     yield figure("runs_per_second", (completed + failed) / window.seconds)
     yield figure("spend_usd", spend.cost_usd)
+    yield figure("cached_runs", round(sum(row.cached for row in depths)))
+    yield figure("saved_usd", sum(row.saved_usd for row in depths))
     yield figure("model_tokens", spend.input_tokens, direction="input")
     yield figure("model_tokens", spend.output_tokens, direction="output")
 

@@ -88,7 +88,8 @@ WHERE kind IN ('agent.lease.expired', 'agent.subagent.cancelled', 'agent.subagen
 -- the window count by its share of time inside, as in `work_by_step`, which is twice as slow.
 SELECT depth, count(*) AS fanouts, max(descendants) AS most,
     percentile_disc(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY descendants) AS percentiles,
-    sum(completed * share) AS completed, sum(failed * share) AS failed
+    sum(completed * share) AS completed, sum(failed * share) AS failed,
+    sum(cached * share) AS cached, sum(saved_usd * share) AS saved_usd
 FROM (
     -- include: active_fanouts
 ) f, LATERAL (
@@ -177,7 +178,7 @@ WITH aged AS MATERIALIZED (
     WHERE NOT paused AND open_until IS NULL AND created_at < now() - make_interval(secs => 2 * %(least)s::float8) AND (
         SELECT 1 FROM fanout_run
         WHERE id BETWEEN RUNS_OF(f.id) AND status = 'waiting'
-          AND wait_reason <> 'backoff' LIMIT 1) IS NULL
+          AND wait_reason NOT IN ('backoff', 'checking_cache') LIMIT 1) IS NULL
 ), kinds AS MATERIALIZED (
     SELECT k.*, limits.*, (
         SELECT sum(slots) FROM fanout_worker

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from django.db.models.functions import Now
 
+from fanout_apps.fanouts.cache import outputs
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.transitions.control import finish_stopping, flag, tree_lock
 from fanout_apps.schedules.models import Schedule
@@ -23,9 +24,13 @@ COUNTED = ("trees", "fanouts", "runs", "kept_for_keys")
 PAUSE_SECONDS = 0.05
 
 
-def prune(age: timedelta, tenant: str | None, forget_keys: bool, dry_run: bool) -> Deleted:
+def prune(
+    age: timedelta, tenant: str | None, forget_keys: bool, dry_run: bool, forget_cache: bool
+) -> Deleted:
     tenants = Tenant.objects.order_by("id") if tenant is None else [find_tenant(tenant)]
-    counts = Pruning([each.id for each in tenants], age, forget_keys, dry_run).run()
+    counts = Pruning([each.id for each in tenants], age, forget_keys, dry_run, forget_cache).run()
+    if not dry_run:
+        outputs.delete_expired()
     if tenant is None and not dry_run:
         prune_audit_log(age)
         prune_logins(age)
@@ -41,7 +46,7 @@ def delete_tenant(name: str) -> Deleted:
     counts: Counter[str] = Counter()
     while True:
         _cancel_all(tenant)
-        counts += Pruning([tenant.id], timedelta(0), forget_keys=True).run()
+        counts += Pruning([tenant.id], timedelta(0), forget_keys=True, forget_cache=True).run()
         if _delete_if_empty(tenant):
             return _finish(counts)
         time.sleep(PAUSE_SECONDS)

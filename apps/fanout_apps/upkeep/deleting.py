@@ -14,7 +14,7 @@ from uuid import UUID
 
 from django.db.models.functions import Now
 
-from fanout_apps.fanouts.models import Capability, Event, Outbox, Throttle, Worker
+from fanout_apps.fanouts.models import CacheEntry, Capability, Event, Outbox, Throttle, Worker
 from fanout_apps.graph import projection, store
 from fanout_apps.recall import indexing
 from fanout_apps.upkeep.models import Chore
@@ -57,6 +57,7 @@ def delete_loose_rows(tenant_key: int) -> None:
     """Delete the rows of a tenant that neither belong to a tree nor cascade from the tenant."""
     Event.all_tenants.filter(tenant_id=tenant_key).delete()
     Outbox.all_tenants.filter(tenant_id=tenant_key).delete()
+    CacheEntry.all_tenants.filter(tenant_id=tenant_key).delete()
     Worker.objects.filter(tenant=tenant_key).delete()
     Capability.objects.filter(tenant=tenant_key).delete()
     Throttle.objects.filter(tenant=tenant_key, capabilities=None).delete()

@@ -25,6 +25,8 @@ WITH span AS (
     DELETE FROM fanout_spend USING span WHERE run_id BETWEEN first AND last
 ), logs AS (
     DELETE FROM fanout_log USING span WHERE run_id BETWEEN first AND last
+), misses AS (
+    DELETE FROM fanout_cache_miss USING span WHERE run_id BETWEEN first AND last
 ), meters AS (
     DELETE FROM fanout_meter USING span WHERE run_id BETWEEN first AND last
 ), events AS (

@@ -16,6 +16,7 @@ from pathlib import Path
 from django.conf import settings
 from django.db.models.functions import Now
 
+from fanout_apps.fanouts.cache import outputs
 from fanout_apps.fanouts.dispatch import KEY_LIFETIME
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.statements import database_time
@@ -45,6 +46,7 @@ class Pruning:
     age: timedelta
     forget_keys: bool = False
     dry_run: bool = False
+    forget_cache: bool = False
     deadline: float = math.inf
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -57,6 +59,8 @@ class Pruning:
                     self.counts += tally(finished_trees(roots, self.cutoff))
                 else:
                     self.counts += delete_trees(tenant_key, roots, self.cutoff)
+            if self.forget_cache and not self.dry_run:
+                outputs.delete_stored_before(tenant_key, self.cutoff)
         if not self.dry_run:
             self._delete_what_has_no_tree()
         return self.counts
@@ -130,6 +134,7 @@ def apply_forever() -> None:
         try:
             with borrowed_connection():
                 apply_retention()
+                outputs.delete_expired()
                 do_chores(time.monotonic() + TURN_SECONDS)
         except Unavailable as outage:  # the sweeper and the indexer report these
             logger.debug("Retention waits: %s", outage.detail)

@@ -47,10 +47,19 @@ def prune(
     forget_keys: Annotated[
         bool, Option("--forget-keys", help="Also what an idempotency key would keep for 24 hours.")
     ] = False,
+    forget_cache: Annotated[
+        bool, Option("--forget-cache", help="Also the cached outputs of that age.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only count.")] = False,
 ) -> None:
     """Delete finished work past an age. A tree with anything unfinished stays whole."""
-    done = admin.prune(older_than, tenant=tenant, forget_keys=forget_keys, dry_run=dry_run)
+    done = admin.prune(
+        older_than,
+        tenant=tenant,
+        forget_keys=forget_keys,
+        forget_cache=forget_cache,
+        dry_run=dry_run,
+    )
     show(done.wire(), _describe_deletion(done, "Would delete" if dry_run else "Deleted"))
 
 

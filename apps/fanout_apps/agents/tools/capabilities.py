@@ -100,5 +100,8 @@ def _needs_the_engine(row: Capability, local: capabilities.Capability) -> bool:
     """During a deploy the catalog and this worker's code may differ, and the stricter holds."""
     shared = row.throttle
     limited = shared.concurrency or shared.rate_starts or shared.allowance_id or shared.hold_until
-    guarded = any(c.requires_approval or c.retries or c.max_attempts == 1 for c in (row, local))
+    guarded = any(
+        c.requires_approval or c.cache_edition or c.retries or c.max_attempts == 1
+        for c in (row, local)
+    )
     return bool(limited or guarded or local.concurrency or local.rate or local.token_rate)

@@ -13,6 +13,7 @@ from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.transitions.claim import Claimed
 from fanout_apps.fanouts.transitions.settle import Completion
 from fanout_platform.observability.run_log import RunLog
+from fanout_platform.sdk.caching import CacheKey
 from fanout_platform.sdk.capabilities import Capability
 from fanout_platform.sdk.context import Context
 from fanout_platform.sdk.outcomes import Fail, Parked
@@ -51,6 +52,7 @@ class Attempt:
     log: RunLog | None = None
     context: Context | None = None
     tenancy: Tenancy | None = None
+    cache_key: CacheKey | None = None  # once the cache has said that it must run
 
     @property
     def run_id(self) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 from django import db
 
 from fanout_apps.engine import observing
+from fanout_apps.engine.runner import caching
 from fanout_apps.engine.runner.attempt import Attempt, Pointing
 from fanout_apps.engine.runner.backend import FencedBackend, context_of
 from fanout_apps.fanouts import ids
@@ -30,13 +31,17 @@ async def run_async(attempt: Attempt) -> Outcome:
         if _checks_approval(attempt):
             backend = FencedBackend(attempt)
             await backend.in_thread(backend.check_approved)
+        if attempt.capability.caching and await caching.ais_needless(attempt):
+            return caching.nothing_to_settle(attempt)
         output = await _call(attempt)
         outcome = _conclude(attempt, output)
         if type(outcome) is Pointing:
-            return await FencedBackend(attempt).in_thread(follow_pointer, attempt, outcome)
-        return outcome
+            outcome = await FencedBackend(attempt).in_thread(follow_pointer, attempt, outcome)
     except BaseException as error:  # SystemExit and CancelledError are only this run's, too
-        return _raised(attempt, error)
+        outcome = _raised(attempt, error)
+    if attempt.cache_key:
+        await caching.aoffer(attempt, outcome)
+    return outcome
 
 
 def run_blocking(attempt: Attempt) -> Outcome:
@@ -47,13 +52,19 @@ def run_blocking(attempt: Attempt) -> Outcome:
             return backend.call(delegation.resolve, backend.key, attempt.delegated_to)
         if _checks_approval(attempt):
             FencedBackend(attempt).check_approved()
+        if attempt.capability.caching and caching.is_needless(attempt):
+            return caching.nothing_to_settle(attempt)
         output = _call(attempt)
         outcome = _conclude(attempt, output)
-        return follow_pointer(attempt, outcome) if type(outcome) is Pointing else outcome
+        outcome = follow_pointer(attempt, outcome) if type(outcome) is Pointing else outcome
     except BaseException as error:
-        return _raised(attempt, error)
+        outcome = _raised(attempt, error)
     finally:
         db.connections.close_all()  # a capability may have used its own models
+    if attempt.cache_key:
+        caching.offer(attempt, outcome)
+        db.connections.close_all()
+    return outcome
 
 
 def _call(attempt: Attempt) -> Any:

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from fanout_apps.engine.connection import Outage
 from fanout_apps.engine.runner.attempt import attempts_in
+from fanout_apps.engine.runner.keys import KeyFinder
 from fanout_apps.engine.runner.slots import Slots
 from fanout_apps.engine.scheduler.picker import POLL_SECONDS, wake_in
 from fanout_apps.engine.store import Store
@@ -30,13 +31,14 @@ class Claimer:
         self.running: Counter[int] = Counter()
         self.wake = asyncio.Event()
         self.accepting = True
+        self.lookups = KeyFinder(store, {} if isolated else capabilities, self.wake)
         self.source = store.source(self, capabilities)
         self.slots = Slots(executing, self.running, self.source.on_room)
         self._poll_at = 0.0
 
     async def run(self) -> None:
         """Returns once it is no longer accepting and holds nothing."""
-        while self.accepting or self.slots.active:
+        while self.accepting or self.slots.active or self.lookups.tasks:
             self.wake.clear()
             with suppress(Outage):
                 if time.monotonic() >= self._poll_at:

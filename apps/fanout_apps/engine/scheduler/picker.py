@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from fanout_apps.engine.scheduler.lanes import Hints, Lanes, Taken
+from fanout_apps.engine.scheduler.lookups import Looker, LookupPicker, LookupStore
 from fanout_apps.fanouts.transitions.claim import (
     Claimed,
     Hint,
@@ -34,6 +35,8 @@ class Taker(Protocol):
 
     @property
     def free(self) -> int: ...
+    @property
+    def lookups(self) -> Looker: ...
 
     def wants(self, capability: int) -> bool: ...
 
@@ -47,7 +50,7 @@ class Taker(Protocol):
         """The runs that have left their slots since the last call, with their lanes."""
 
 
-class LaneStore(Protocol):
+class LaneStore(LookupStore, Protocol):
     def hints(self) -> AsyncIterator[Hint]:
         """Each lane that gets new work. Some may be missed."""
 
@@ -91,11 +94,18 @@ class SharedLimits:
 
 
 class Picker:
-    def __init__(self, store: LaneStore, taker: Taker, limit_keys: Mapping[int, str]) -> None:
+    def __init__(
+        self,
+        store: LaneStore,
+        taker: Taker,
+        limit_keys: Mapping[int, str],
+        looker: Looker | None = None,
+    ) -> None:
         """`limit_keys` has each of the taker's capabilities, by its id."""
         self.store, self.taker, self.limit_keys = store, taker, limit_keys
         self.lanes, self.limited = Lanes(taker.running), SharedLimits()
         self._hints = Hints()
+        self._lookups = LookupPicker(store, looker) if looker and looker.capabilities else None
         self._had_room = True  # hints gather only while claims leave slots free
 
     @property
@@ -142,6 +152,7 @@ class Picker:
         while leading := self._released_by_leaders():
             self._hints.add_found(await self.store.lanes_beside(leading, list(self.limit_keys)))
             self._take_hints()
+        has_lookups = self._lookups is not None and await self._lookups.take()
         offers = self.lanes.offer(self.taker.free, self._is_open)
         # Every tenant with a share is served in this round. Otherwise a tenant whose claims are
         # small would always have the fewest runs, and so always come first.
@@ -149,11 +160,13 @@ class Picker:
         await self._claim_unlimited(together)
         for turns in apart:
             await self._claim_first_with_room(turns)
-        return bool(offers)
+        return bool(offers) or has_lookups
 
     def _take_hints(self) -> None:
         for hint in self._hints.take():
             self.lanes.add(*hint)
+            if self._lookups:
+                self._lookups.add(*hint)
 
     def _released_by_leaders(self) -> list[int]:
         """The runs that have just left their slots, of roots that outrank some queued work."""

@@ -1,3 +1,4 @@
+from fanout_apps.fanouts.models.cache import CacheEntry, CacheMiss
 from fanout_apps.fanouts.models.catalog import (
     Allowance,
     Capability,
@@ -14,6 +15,8 @@ from fanout_apps.fanouts.models.waits import Signal, Wait
 __all__ = [
     "Allowance",
     "Approval",
+    "CacheEntry",
+    "CacheMiss",
     "Capability",
     "Event",
     "Fanout",

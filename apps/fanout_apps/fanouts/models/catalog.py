@@ -76,6 +76,8 @@ class Capability(models.Model):
     read_only = models.BooleanField()
     requires_approval = models.BooleanField()
     recall = models.BooleanField()
+    cache_edition = models.TextField(null=True, help_text="A digest of its code and its cache.")
+    cache_per_task = models.BooleanField(db_default=False)
     published_at = models.DateTimeField()
 
     class Meta:
@@ -108,6 +110,7 @@ class Worker(models.Model):
     id = models.UUIDField(primary_key=True)
     name = models.TextField(help_text="HOST:PID")
     capability_ids = ArrayField(models.IntegerField())
+    cache_editions = models.JSONField(null=True, help_text="Of what it caches, by capability id.")
     slots = models.IntegerField()
     started_at = models.DateTimeField(db_default=Now())
     seen_at = models.DateTimeField(db_default=Now())

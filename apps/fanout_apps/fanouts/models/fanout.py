@@ -87,6 +87,10 @@ class Fanout(TenantOwned):
         null=True, help_text="How long a job waits for more input. Empty after its last."
     )
 
+    fresh = models.BooleanField(db_default=False, help_text="It, or one above, reuses no output.")
+    cached = models.IntegerField(db_default=0, help_text="Its own children that were hits.")
+    saved_usd = models.DecimalField(db_default=0, help_text="By those hits.", **DOLLARS)
+
     total = models.IntegerField()
     completed = models.IntegerField(db_default=0)
     failed = models.IntegerField(db_default=0)

@@ -15,6 +15,8 @@ from fanout_platform.contracts.fanouts import RunStatus
 UNFINISHED_RUNS = ("pending", "running", "waiting")
 # A run that was in this many crashes of a shared process goes on in a process of its own.
 CRASHES_BEFORE_ISOLATION = 2
+# A lookup whose worker dies is tried again, but one that kills its workers must come to an end.
+LOOKUPS = 2
 PENDING = Q(status="pending")
 
 
@@ -28,6 +30,8 @@ class Run(TenantOwned):
         SLEEP = "sleeping"
         SIGNAL = "awaiting_signal"
         DELAYED = "delayed"
+        LOOKUP = "checking_cache"
+        EQUAL = "awaiting_equal"
 
     id = models.BigIntegerField(primary_key=True)
     secret = models.BigIntegerField()
@@ -56,6 +60,9 @@ class Run(TenantOwned):
     waits_for = models.UUIDField(null=True, help_text="A nested fan-out.")
     delegated_to = models.UUIDField(null=True, help_text="The fan-out that gives its outcome.")
 
+    lookups = models.SmallIntegerField(db_default=0, help_text="Tries left, before it is claimed.")
+    cached = models.BooleanField(db_default=False)
+
     cost_usd = models.DecimalField(db_default=0, **DOLLARS)
     output_bytes = models.IntegerField(null=True)
     summary = models.TextField(null=True)
@@ -70,6 +77,11 @@ class Run(TenantOwned):
                 name="run_pending",
                 fields=["fanout", "capability", "position"],
                 condition=PENDING,
+            ),
+            models.Index(
+                name="run_to_look_up",
+                fields=["fanout", "capability", "position"],
+                condition=PENDING & Q(lookups__gt=0),
             ),
             models.Index(name="run_running", fields=["id"], condition=Q(status="running")),
             models.Index(name="run_due", fields=["wake_at"], condition=Q(wake_at__isnull=False)),

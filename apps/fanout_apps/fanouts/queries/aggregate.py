@@ -13,6 +13,7 @@ from fanout_apps.fanouts.queries import feed
 from fanout_apps.fanouts.queries.failures import failed_below
 from fanout_apps.fanouts.queries.lookups import cursor_number, find_fanout, find_run_key
 from fanout_apps.fanouts.queries.merges import merge_of
+from fanout_apps.fanouts.queries.savings import savings
 from fanout_apps.fanouts.queries.status import counts
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
@@ -42,6 +43,7 @@ class ChildRow(NamedTuple):
     output_bytes: int | None
     label: str | None
     delegated_to: UUID | None
+    cached: bool
     output: bytes | None  # only its start, and only if an excerpt was asked for
 
 
@@ -114,7 +116,7 @@ def _outcome(fanout: Fanout, request: AggregateRequest) -> dict[str, Any]:
     """The fields that say how it ended, or else when to ask again."""
     if not fanout.ended_at:
         return {"recheck_after_ms": _recheck_after_ms(fanout)}
-    fields = merge_of(fanout) | {"cost_usd": float(fanout.cost_usd)}
+    fields = merge_of(fanout) | {"cost_usd": float(fanout.cost_usd)} | savings(fanout)
     if not request.include_merged:
         fields |= {"aggregated_data": None, "aggregated_data_truncated": False}
     if below := failed_below(fanout):
@@ -162,6 +164,8 @@ def _child(row: ChildRow, include_output: bool) -> dict[str, Any]:
         child["label"] = row.label
     if row.delegated_to:
         child["delegatedFanoutId"] = ids.fanout_id(row.delegated_to)
+    if row.cached:
+        child["cached"] = True
     if include_output:
         start = row.output.decode(errors="ignore") if row.output else None
         child |= included(start, row.output_bytes or 0)

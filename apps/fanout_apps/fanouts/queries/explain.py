@@ -162,6 +162,11 @@ WORDING: dict[ReasonCode, tuple[str, str]] = {
         "{capability} waits for {awaited}.",
         "Send it: fanout signal {arguments} VALUE",
     ),
+    "checking_cache": ("A worker is looking for {capability} in the cache.", "Wait."),
+    "awaiting_equal": (
+        "{capability} waits for an equal task that is under way, to reuse its output.",
+        "Wait. If that task fails or is held up, this one runs in its place.",
+    ),
     "sleeping": ("{capability} sleeps, and wakes in {seconds} s.", "Wait."),
     "tenant_limit": (
         "The tenant is at its limit of {tenant_concurrency} runs at once.",

@@ -1,7 +1,7 @@
 -- name: child_columns
 -- It never reads an input, and an output only if asked to.
 SELECT id, secret, (SELECT name FROM fanout_capability c WHERE c.id = capability_id) AS capability,
-    status, summary, attempts, output_bytes, label, delegated_to,
+    status, summary, attempts, output_bytes, label, delegated_to, cached,
     CASE WHEN %(excerpt_bytes)s > 0 AND status = 'completed'
         THEN substr(output, 1, %(excerpt_bytes)s) END AS output
 
@@ -36,7 +36,7 @@ ORDER BY id LIMIT (SELECT %(limit)s::int)
 -- An output of more than `largest` bytes is withheld.
 SELECT r.id, secret, (SELECT name FROM fanout_capability c WHERE c.id = capability_id) AS capability,
     f.uuid AS fanout_uuid, f.total AS fanout_total,
-    label, status, error, attempts, cost_usd::float8, started_at, completed_at, input,
+    label, status, error, attempts, cost_usd::float8, started_at, completed_at, r.cached, input,
     status = 'completed' AND output_bytes > %(largest)s::int AS withheld,
     CASE WHEN status = 'completed' AND (output_bytes > %(largest)s::int) IS NOT TRUE
         THEN output END AS output

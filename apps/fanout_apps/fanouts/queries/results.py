@@ -46,6 +46,7 @@ class RunRow(NamedTuple):
     cost_usd: float
     started_at: datetime | None
     completed_at: datetime | None
+    cached: bool
     input: str
     withheld: bool | None  # whether the output was too large to read here
     output: bytes | None
@@ -128,6 +129,8 @@ def _payload(stored: str) -> Any:
 
 
 def _record(row: RunRow, **shown: Any) -> Result:
+    if row.cached:
+        shown["cached"] = True
     return Result(
         run_id=ids.run_id(row.id, row.secret),
         fanout_id=ids.fanout_id(row.fanout_uuid),

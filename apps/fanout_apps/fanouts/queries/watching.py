@@ -10,6 +10,7 @@ from fanout_apps.fanouts.queries.aggregate import children_by_key, ended_childre
 from fanout_apps.fanouts.queries.failures import failed_below
 from fanout_apps.fanouts.queries.questions import questions_below
 from fanout_apps.fanouts.queries.results import records_by_key
+from fanout_apps.fanouts.queries.savings import savings
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.fanouts import UNFINISHED
@@ -69,6 +70,7 @@ def _progress(fanout: Fanout) -> Progress:
     active = children_by_key([key for part in parts for key in part.active]).values()
     progress = Progress(
         **feed.followed_counts(fanout, parts),
+        **(savings(fanout) if fanout.ended_at else {}),
         cost_usd=float(fanout.cost_usd),
         paused=fanout.paused and not fanout.ended_at,
         running=[child for child in active if child.status == "running"],

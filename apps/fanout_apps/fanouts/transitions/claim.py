@@ -140,13 +140,19 @@ def claim(
         Claimed,
         **claimant._asdict(),
         lease=settings.FANOUT_LEASE_SECONDS,
-        fanouts=[offer.lane.fanout for offer in offers],
-        capabilities=[offer.lane.capability for offer in offers],
-        floors=[offer.floor for offer in offers],
-        shares=[offer.share for offer in offers],
+        **columns_of(offers),
         slots=slots,
         admitted=admitted,
     )
+
+
+def columns_of(offers: Sequence[Offer]) -> dict[str, list[int]]:
+    return {
+        "fanouts": [offer.lane.fanout for offer in offers],
+        "capabilities": [offer.lane.capability for offer in offers],
+        "floors": [offer.floor for offer in offers],
+        "shares": [offer.share for offer in offers],
+    }
 
 
 def claim_within_limits(claimant: Claimant, offer: Offer) -> LimitedClaim:

@@ -38,6 +38,8 @@ WITH claimed AS (
             WHERE fanout_id = lane.fanout AND capability_id = lane.capability
               AND position >= lane.floor AND
               -- include: is_claimable
+              AND NOT
+              -- include: is_left_to_lookups
             ORDER BY position LIMIT lane.share
             FOR NO KEY UPDATE SKIP LOCKED
         ) next

@@ -1,17 +1,21 @@
 -- name: count_ended
 -- The tail of every statement that ends runs. It reads `ended` (id, tenant_id, fanout_id, status)
 -- and `requeued` (tenant_id, fanout_id, capability_id, position).
-outboxed AS (
-    INSERT INTO fanout_outbox (tenant_id, consumer, keys)
-    SELECT tenant_id, unnest(ARRAY['recall', 'graph']), array_agg(id) FROM ended GROUP BY tenant_id
-), tally AS (
+-- include: outbox_ended
+, tally AS (
     SELECT fanout_id,
         count(*) FILTER (WHERE status = 'completed') AS completed,
         count(*) FILTER (WHERE status = 'failed') AS failed,
-        count(*) FILTER (WHERE status = 'cancelled') AS cancelled
+        count(*) FILTER (WHERE status = 'cancelled') AS cancelled, 0 AS cached, 0 AS saved_usd
     FROM ended GROUP BY 1
 ),
 -- include: apply_tally
+
+-- name: outbox_ended
+outboxed AS (
+    INSERT INTO fanout_outbox (tenant_id, consumer, keys)
+    SELECT tenant_id, unnest(ARRAY['recall', 'graph']), array_agg(id) FROM ended GROUP BY tenant_id
+)
 
 -- name: apply_tally
 -- Adds `tally` to the counters, ends the fan-outs that it fills, and wakes their parents.
@@ -26,6 +30,8 @@ locked AS (
     UPDATE fanout_fanout f
     SET completed = f.completed + t.completed, failed = f.failed + t.failed,
         cancelled = f.cancelled + t.cancelled, verdict = coalesce(t.verdict, f.verdict),
+        cached = f.cached + t.cached, saved_usd = f.saved_usd + t.saved_usd,
+        started_at = coalesce(started_at, CASE WHEN t.cached > 0 THEN now() END),
         stop_reason = CASE WHEN t.verdict IS NULL THEN f.stop_reason ELSE 'cancelled' END,
         ended_at = CASE
             WHEN f.completed + f.failed + f.cancelled + t.completed + t.failed + t.cancelled = total

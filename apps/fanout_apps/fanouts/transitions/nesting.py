@@ -56,6 +56,7 @@ class Ancestor(NamedTuple):
     priority: int
     stage_parallel: int | None
     has_stop_after: bool
+    fresh: bool
 
 
 class RunsBelow(NamedTuple):
@@ -216,6 +217,7 @@ def _place(
         deadline=own.deadline,
         paused=own.paused,
         priority=own.priority,
+        fresh=own.fresh,
         below_stop_after=any(each.has_stop_after for each in lineage),
     )
     request = nested.entry.request

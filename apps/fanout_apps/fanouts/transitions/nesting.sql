@@ -26,7 +26,7 @@ FROM ROWS FROM (json_to_recordset(%(asked)s::json) AS (run bigint, attempt int, 
 
 -- name: lock_ancestors
 SELECT id, depth, descendants, deadline, paused, stop_reason, verdict, priority, stage_parallel,
-    num_nonnulls(stop_after_successes, stop_after_failures) > 0 AS has_stop_after
+    num_nonnulls(stop_after_successes, stop_after_failures) > 0 AS has_stop_after, fresh
 FROM fanout_fanout WHERE id = ANY(%(keys)b::bigint[]) ORDER BY id FOR NO KEY UPDATE
 
 -- name: add_descendants

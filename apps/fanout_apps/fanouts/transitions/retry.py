@@ -9,6 +9,7 @@ from typing import NamedTuple
 from django.db.models import F, Q
 
 from fanout_apps.fanouts import events, ids
+from fanout_apps.fanouts.cache.lookups import look_up_again
 from fanout_apps.fanouts.dispatch import line_up
 from fanout_apps.fanouts.models import Approval, Event, Fanout, Run, Step
 from fanout_apps.fanouts.queries import feed
@@ -217,6 +218,7 @@ def requeue(fanout: Fanout, keys: list[int], root: Fanout) -> None:
     lineage = [*fanout.ancestor_keys, fanout.id]
     waits.forget_unanswered(keys)
     SQL.run("reopen", fanout=fanout.id, tenant=fanout.tenant_id, keys=keys, lineage=lineage)
+    look_up_again(fanout, keys)
     feed.unlist(fanout, keys, root)
     line_up(fanout.id, keys)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from django.conf import settings
 
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.cache.followers import Followers
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.transitions.control import end_stopped_runs
 from fanout_apps.fanouts.transitions.settle import Kind, Settled, take_back
@@ -23,7 +24,7 @@ STOPPING_SECONDS = 0.25
 # Long enough to get a turn at a lock that is merely busy, such as a wide fan-out's counters.
 PATIENCE = "100ms"
 # The open fan-outs take turns under the backstops, so a sweep costs the same however many sleep.
-CHECKED_AT_ONCE = 100
+CHECKED_AT_ONCE, FOLLOWERS_AT_ONCE = 100, 1000
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,11 @@ class Expired(NamedTuple):
 
 
 def sweep(
-    *, reclaim: bool = True, stopping_seconds: float = 60, among: list[int] | None = None
+    *,
+    reclaim: bool = True,
+    stopping_seconds: float = 60,
+    among: list[int] | None = None,
+    followers: Followers | None = None,
 ) -> Swept:
     """Due times are found through indexes. The backstops look `among` open fan-outs, or at all."""
     among = open_fanouts(0, None) if among is None else among
@@ -52,7 +57,7 @@ def sweep(
         reclaimed=_reclaim() if reclaim else 0,
         stopped=_stop_trees(time.monotonic() + stopping_seconds, among),
         ended=SQL.rows("recount", Settled, among=among)[0].fanouts,
-        woken=SQL.rows("wake", Woken, among=among)[0].woken,
+        woken=SQL.rows("wake", Woken, among=among)[0].woken + (followers or Followers()).check(),
     )
 
 
@@ -98,6 +103,7 @@ class Sweeper:
         self.last_contact = time.monotonic()
         self.reclaims_from = 0.0
         self.checked_up_to = 0
+        self.followers = Followers(FOLLOWERS_AT_ONCE)
 
     def tick(self) -> None:
         lease = settings.FANOUT_LEASE_SECONDS
@@ -107,4 +113,9 @@ class Sweeper:
             self.reclaims_from = now + lease
         self.last_contact = now
         self.checked_up_to = among[-1] if len(among) == CHECKED_AT_ONCE else 0
-        sweep(reclaim=now >= self.reclaims_from, stopping_seconds=STOPPING_SECONDS, among=among)
+        sweep(
+            reclaim=now >= self.reclaims_from,
+            stopping_seconds=STOPPING_SECONDS,
+            among=among,
+            followers=self.followers,
+        )

@@ -32,7 +32,7 @@ SELECT (SELECT count(*) FROM lanes) AS woken, (
 WITH tally AS (
     SELECT f.id AS fanout_id, runs.completed - f.completed AS completed,
         f.total - runs.completed - runs.cancelled - f.failed AS failed,
-        runs.cancelled - f.cancelled AS cancelled
+        runs.cancelled - f.cancelled AS cancelled, 0 AS cached, 0 AS saved_usd
     FROM (
         SELECT * FROM fanout_fanout f
         WHERE id = ANY(%(among)b::bigint[]) AND ended_at IS NULL AND open_until IS NULL AND coalesce(

@@ -16,7 +16,8 @@ FROM (
     FROM fanout_fanout WHERE id = %(fanout)s
 ) f
 WHERE r.id BETWEEN RUNS_OF(%(fanout)s::bigint)
-  AND (r.wait_reason = 'delayed' OR r.status = 'pending' AND later IS NOT NULL)
+  AND (r.wait_reason = 'delayed' OR later IS NOT NULL AND (
+    r.status = 'pending' OR r.wait_reason IN ('checking_cache', 'awaiting_equal')))
 
 -- name: lineage_of_each
 -- A FROM and WHERE clause on the row `each` (id, ancestor_runs): it and the fan-outs above it, as `f`.

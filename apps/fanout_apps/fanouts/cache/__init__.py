@@ -1,0 +1,1 @@
+"""Reusing outputs, and running equal tasks once."""
