@@ -6,7 +6,7 @@ DJANGO6_VERSION := 6.1.4
 # Each process takes whole files, in the order that tests/conftest.py gives them.
 PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: bench chaos chaos-tools django6 install demo up test pytest quick bytecode lint format lock chromium screenshot reference
+.PHONY: bench chaos chaos-tools django6 install demo up test pytest quick bytecode lint format lock chromium screenshot reference signatures
 
 install: $(INSTALLED)
 
@@ -88,6 +88,9 @@ format: install
 
 reference: install
 	$(BIN)/python -m fanout_apps.api.reference > docs/reference.md
+
+signatures: install
+	$(BIN)/python -m fanout_apps.api.signatures > fanout_platform/sdk/signatures.py
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -3,25 +3,30 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fanout_platform.errors import FanoutError, LimitExceeded, NotFound
+from fanout_platform.errors import ChildFailed, FanoutError, LimitExceeded, NotFound
 from fanout_platform.sdk.outcomes import Fail, Retry
 
 if TYPE_CHECKING:
     from fanout_platform.client import AsyncClient, Client
     from fanout_platform.sdk.capabilities import capability
     from fanout_platform.sdk.context import Context
+    from fanout_platform.sdk.lifespans import lifespan
+    from fanout_platform.sdk.mapping import Mapped
 
 __all__ = [
     "DJANGO_APPS",
     "AsyncClient",
+    "ChildFailed",
     "Client",
     "Context",
     "Fail",
     "FanoutError",
     "LimitExceeded",
+    "Mapped",
     "NotFound",
     "Retry",
     "capability",
+    "lifespan",
 ]
 # Only Fanout's own, so that none can be in a project's INSTALLED_APPS already.
 DJANGO_APPS = [
@@ -43,7 +48,9 @@ _HOMES = {
     "AsyncClient": "client",
     "Client": "client",
     "Context": "sdk.context",
+    "Mapped": "sdk.mapping",
     "capability": "sdk.capabilities",
+    "lifespan": "sdk.lifespans",
 }
 
 

@@ -10,6 +10,8 @@ from fanout_platform.observability import logs, tracing
 SETTINGS = "fanout_platform.settings"
 # Functions that never return, each run in a thread. An app adds its own in its `ready`.
 LOOPS: set[Callable[[], None]] = set()
+# A worker process calls these once it has loaded everything, and before its first claim.
+BEFORE_SERVING: list[Callable[[], None]] = []
 
 
 def set_up_django(*, database: bool = True) -> None:

@@ -63,6 +63,12 @@ class Unavailable(FanoutError):
     status = 503
 
 
+class ChildFailed(FanoutError):
+    """The outputs of a map were asked for, and a child has none."""
+
+    status = 409
+
+
 LIMIT_CODES = {
     "budget_exceeded",
     "width_exceeded",

@@ -183,7 +183,8 @@ def approvals(reply: Wire) -> Lines:
 def catalog(reply: Wire) -> Lines:
     rows = [
         {key: each[key] for key in ("name", "workers")}
-        | {"input": _input_of(each["inputSchema"])}
+        | {"input": _shape_of(each["inputSchema"])}
+        | {"output": _shape_of(each.get("outputSchema", {}))}
         | {"description": each["description"].partition("\n")[0]}
         for each in reply["capabilities"]
     ]
@@ -191,7 +192,7 @@ def catalog(reply: Wire) -> Lines:
     return describe(rows or f"There are no capabilities. {remedy}")
 
 
-def _input_of(schema: Wire) -> str:
+def _shape_of(schema: Wire) -> str:
     """As in `{title, words?}`, where ? marks what is optional."""
     if not (fields := schema.get("properties")):
         return cell(schema.get("type", "any"))

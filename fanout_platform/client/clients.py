@@ -15,13 +15,15 @@ from contextlib import aclosing
 from typing import Any, Protocol, Self, cast
 
 from fanout_platform.client.jobs import AsyncJob, Job
-from fanout_platform.client.methods import Methods, request_for
-from fanout_platform.contracts.base import Operation, R, Request
-from fanout_platform.contracts.fanouts import START
-from fanout_platform.contracts.paging import Flow, adrive, drive
+from fanout_platform.client.methods import Methods, final_aggregate, final_outputs, request_for
+from fanout_platform.contracts.base import Operation, R, Reply, Request
+from fanout_platform.contracts.fanouts import DISPATCH, START, Aggregate
+from fanout_platform.contracts.paging import Flow, adrive, drive, every_page
 from fanout_platform.contracts.runs import RESULTS, Result
 from fanout_platform.contracts.watching import WATCH, WatchEvent
 from fanout_platform.errors import FanoutError, Unavailable
+from fanout_platform.sdk import signatures
+from fanout_platform.sdk.mapping import Ending, Mapped, Target, ending_of
 
 TRANSIENT_CODES = {"server_unreachable", "database_unavailable", "rate_limited"}
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 2
@@ -91,19 +93,38 @@ class BaseClient(Methods):
 
 
 class Client(BaseClient):
+    @signatures.Map.of
+    def map(self, capability_name: Any, inputs: Iterable[Any], **options: Any) -> Mapped[Any]:
+        """Dispatch a task for each input, with dispatch's options. Give a function or its name.
+
+        The reply's `outputs` wait for the fan-out's end, if it has not come yet.
+        """
+        target = Target.of(capability_name)
+        return self._mapped(self.run(_dispatching(target, inputs, options)), target)
+
+    @signatures.Wait.of
+    def wait(self, fanout_id: Any, timeout: float | None = None, **options: Any) -> Aggregate:
+        """The final aggregate, with aggregate's options, or TimeoutError after `timeout` s."""
+        done = self.run(final_aggregate(fanout_id, timeout, **options))
+        return self._mapped(done, ending.target) if (ending := ending_of(fanout_id)) else done
+
+    def _mapped(self, reply: Aggregate, target: Target) -> Mapped[Any]:
+        return Mapped.of(reply, Ending(target, lambda: self.run(final_outputs(reply.fanout_id))))
+
+    @signatures.Imap.of
     def imap(
-        self, capability_name: str, inputs: Iterable[Any], ordered: bool = False, **options: Any
+        self, capability_name: Any, inputs: Iterable[Any], ordered: bool = False, **options: Any
     ) -> Job:
         """The whole record of a task for each input, for any number of inputs, as one job."""
         twin = AsyncClient(transport=self.transport, retry_seconds=self.retry_seconds)
-        return Job(self, twin, capability_name, inputs, ordered, options)
+        return Job(self, twin, Target.of(capability_name), inputs, ordered, options)
 
-    def results(self, fanout_id: str, *, start: int = 0) -> Iterator[Result]:
+    def results(self, fanout_id: str | Reply, *, start: int = 0) -> Iterator[Result]:
         """Every child's whole record, in task order and in constant memory."""
         return self.transport.stream(RESULTS, _results_request(fanout_id, start))
 
     def watch(
-        self, fanout_id: str, *, since: str = START, records: bool = False
+        self, fanout_id: str | Reply, *, since: str = START, records: bool = False
     ) -> Generator[WatchEvent, None, None]:
         """A fan-out's or an execution's events, up to `finished`. It resumes after an outage."""
         place = Place(self, fanout_id, since, records)
@@ -117,7 +138,7 @@ class Client(BaseClient):
             except FanoutError as error:
                 time.sleep(place.pause_after(error))
 
-    def as_completed(self, fanout_id: str) -> Generator[Result, None, None]:
+    def as_completed(self, fanout_id: str | Reply) -> Generator[Result, None, None]:
         """Every child's whole record as soon as it ends, once each and in constant memory."""
         for event in self.watch(fanout_id, records=True):
             if event.event == "ended":
@@ -146,22 +167,42 @@ class Client(BaseClient):
 
 
 class AsyncClient(BaseClient):
+    @signatures.AsyncMap.of
+    async def map(self, capability_name: Any, inputs: Iterable[Any], **options: Any) -> Mapped[Any]:
+        """As `Client.map`. Given a function, a finished reply comes with its `outputs`."""
+        target = Target.of(capability_name)
+        return await self._mapped(await self.run(_dispatching(target, inputs, options)), target)
+
+    @signatures.AsyncWait.of
+    async def wait(self, fanout_id: Any, timeout: float | None = None, **options: Any) -> Aggregate:
+        """The final aggregate, with aggregate's options, or TimeoutError after `timeout` s."""
+        done = await self.run(final_aggregate(fanout_id, timeout, **options))
+        return await self._mapped(done, ending.target) if (ending := ending_of(fanout_id)) else done
+
+    async def _mapped(self, reply: Aggregate, target: Target) -> Mapped[Any]:
+        """An attribute cannot await, so the outputs of a function are read at once."""
+        if not (reply.finished and target.read_output):
+            return Mapped.of(reply, Ending(target, _refuse_to_block))
+        done = await self.run(final_outputs(reply.fanout_id))
+        return Mapped.of(reply, Ending(target, lambda: done))
+
+    @signatures.AsyncImap.of
     def imap(
         self,
-        capability_name: str,
+        capability_name: Any,
         inputs: Iterable[Any] | AsyncIterable[Any],
         ordered: bool = False,
         **options: Any,
     ) -> AsyncJob:
         """The whole record of a task for each input, as one job, for `async for`."""
-        return AsyncJob(self, capability_name, inputs, ordered, options)
+        return AsyncJob(self, Target.of(capability_name), inputs, ordered, options)
 
-    def results(self, fanout_id: str, *, start: int = 0) -> AsyncIterator[Result]:
+    def results(self, fanout_id: str | Reply, *, start: int = 0) -> AsyncIterator[Result]:
         """Every child's whole record, for `async for`."""
         return self.transport.astream(RESULTS, _results_request(fanout_id, start))
 
     async def watch(
-        self, fanout_id: str, *, since: str = START, records: bool = False
+        self, fanout_id: str | Reply, *, since: str = START, records: bool = False
     ) -> AsyncGenerator[WatchEvent, None]:
         """A fan-out's or an execution's events, for `async for`."""
         place = Place(self, fanout_id, since, records)
@@ -176,7 +217,7 @@ class AsyncClient(BaseClient):
             except FanoutError as error:
                 await asyncio.sleep(place.pause_after(error))
 
-    async def as_completed(self, fanout_id: str) -> AsyncGenerator[Result, None]:
+    async def as_completed(self, fanout_id: str | Reply) -> AsyncGenerator[Result, None]:
         """Every child's whole record as soon as it ends, for `async for`."""
         async with aclosing(self.watch(fanout_id, records=True)) as events:
             async for event in events:
@@ -207,7 +248,9 @@ class AsyncClient(BaseClient):
 class Place:
     """How far a watch has got. Each outage after an event gets the client's whole patience."""
 
-    def __init__(self, client: BaseClient, fanout_id: str, since: str, records: bool) -> None:
+    def __init__(
+        self, client: BaseClient, fanout_id: str | Reply, since: str, records: bool
+    ) -> None:
         self._client, self._since = client, since
         self._first = request_for(WATCH, (fanout_id,), {"since": since, "records": records})
         self._backoff: Backoff | None = None
@@ -225,9 +268,21 @@ class Place:
         return self._backoff.pause_after(error)
 
 
+def _dispatching(target: Target, inputs: Iterable[Any], options: dict[str, Any]) -> Flow[Aggregate]:
+    return every_page(DISPATCH, request_for(DISPATCH, (target.tasks(inputs),), options))
+
+
+def _refuse_to_block() -> Aggregate:
+    raise FanoutError(
+        "blocking_call",
+        "Reading these outputs would block the event loop. Give map the function itself and take "
+        "them from `await client.wait(reply)`, or use `async for run in client.results(reply)`.",
+    )
+
+
 def _cut() -> Unavailable:
     return Unavailable("server_unreachable", "The stream ended before the work had. Ask again.")
 
 
-def _results_request(fanout_id: str, start: int) -> Request:
+def _results_request(fanout_id: str | Reply, start: int) -> Request:
     return request_for(RESULTS, (fanout_id,), {"start": start} if start else {})

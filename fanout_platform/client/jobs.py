@@ -7,16 +7,19 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from contextlib import aclosing, suppress
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, cast
 
 from fanout_platform.client.feeding import Feeder
 from fanout_platform.client.inputs import Inputs
 from fanout_platform.client.methods import request_for
+from fanout_platform.contracts.base import Output
 from fanout_platform.contracts.control import CANCEL, CancelRequest
 from fanout_platform.contracts.fanouts import AUTOMATIC_KEY, PAGE_SIZE, Aggregate
 from fanout_platform.contracts.jobs import OPEN, JobProgress, OpenJobRequest
 from fanout_platform.contracts.runs import Result
 from fanout_platform.errors import FanoutError
+from fanout_platform.sdk.mapping import Target
+from fanout_platform.sdk.signatures import AggregateOptions
 
 if TYPE_CHECKING:
     from fanout_platform.client.clients import AsyncClient, Client
@@ -24,11 +27,12 @@ if TYPE_CHECKING:
 CLOSING_SECONDS = 5
 
 
-class BaseJob:
+class BaseJob(Generic[Output]):
     _feeder: Feeder
 
-    def __init__(self, capability_name: str, options: dict[str, Any]) -> None:
-        self._request = cast(OpenJobRequest, request_for(OPEN, (capability_name,), options))
+    def __init__(self, target: Target, options: dict[str, Any]) -> None:
+        self._target = target
+        self._request = cast(OpenJobRequest, request_for(OPEN, (target.name,), options))
         self._ready: deque[Result] = deque()
 
     @property
@@ -56,19 +60,19 @@ def _leftovers(request: OpenJobRequest, feeder: Feeder) -> CancelRequest | None:
     return CancelRequest(fanout_id=feeder.fanout_id) if is_lost else None
 
 
-class Job(BaseJob):
+class Job(BaseJob[Output]):
     """Its work begins with the first `next`, and is fed from a thread of its own."""
 
     def __init__(
         self,
         client: "Client",
         twin: "AsyncClient",
-        capability_name: str,
+        target: Target,
         inputs: Iterable[Any],
         ordered: bool,
         options: dict[str, Any],
     ) -> None:
-        super().__init__(capability_name, options)
+        super().__init__(target, options)
         self._client, source = client, Inputs(inputs)
         self._feeder = Feeder(twin.call, client.call(OPEN, self._request), source, ordered=ordered)
         self._pages = _PagesOnThread(self._feeder, twin)
@@ -77,7 +81,7 @@ class Job(BaseJob):
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Result:
+    def __next__(self) -> Result[Output]:
         if not self._ready and self._leave.alive:
             try:
                 self._ready.extend(self._pages.next())
@@ -86,11 +90,12 @@ class Job(BaseJob):
                     self.close()
         if not self._ready:
             raise StopIteration
-        return self._ready.popleft()
+        return self._target.typed_record(self._ready.popleft())
 
-    def aggregate(self, **options: Any) -> Aggregate:
+    def aggregate(self, **options: Unpack[AggregateOptions]) -> Aggregate:
         """One page of the job's aggregate."""
-        return self._client.aggregate(self.fanout_id, **{"limit": PAGE_SIZE} | options)
+        options.setdefault("limit", PAGE_SIZE)
+        return self._client.aggregate(self.fanout_id, **options)
 
     def close(self) -> None:
         """Send and read no more. Without an idempotency key, the rest is cancelled."""
@@ -159,32 +164,33 @@ class _PagesOnThread:
             self._pages.put([])
 
 
-class AsyncJob(BaseJob):
+class AsyncJob(BaseJob[Output]):
     """The job is opened by `async with`, or else by the first record that is asked for."""
 
     def __init__(
         self,
         client: "AsyncClient",
-        capability_name: str,
+        target: Target,
         inputs: Iterable[Any] | AsyncIterable[Any],
         ordered: bool,
         options: dict[str, Any],
     ) -> None:
-        super().__init__(capability_name, options)
+        super().__init__(target, options)
         self._client, self._inputs, self._ordered = client, Inputs(inputs), ordered
         self._pages: AsyncGenerator[list[Result], None] | None = None
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Result:
+    async def __anext__(self) -> Result[Output]:
         if not self._ready:
             self._ready.extend(await anext(self._pages or await self._open()))
-        return self._ready.popleft()
+        return self._target.typed_record(self._ready.popleft())
 
-    async def aggregate(self, **options: Any) -> Aggregate:
+    async def aggregate(self, **options: Unpack[AggregateOptions]) -> Aggregate:
         """One page of the job's aggregate."""
-        return await self._client.aggregate(self.fanout_id, **{"limit": PAGE_SIZE} | options)
+        options.setdefault("limit", PAGE_SIZE)
+        return await self._client.aggregate(self.fanout_id, **options)
 
     async def aclose(self) -> None:
         """Send and read no more. Without an idempotency key, the rest is cancelled."""

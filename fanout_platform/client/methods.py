@@ -4,9 +4,9 @@ import inspect
 import math
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from fanout_platform.contracts import (
     approvals,
@@ -23,28 +23,30 @@ from fanout_platform.contracts import (
 from fanout_platform.contracts.base import Operation, R, Reply, Request
 from fanout_platform.contracts.logs import LOGS
 from fanout_platform.contracts.paging import Flow, every_page
-from fanout_platform.errors import FanoutError
+from fanout_platform.sdk import signatures
+from fanout_platform.sdk.mapping import with_whole_outputs
 
 if TYPE_CHECKING:
     from fanout_platform.client.clients import AsyncClient, Client
 
 C = TypeVar("C")
+P = ParamSpec("P")
 
 POLL_SECONDS = 50  # many proxies cut a request that has been silent for a minute
 
 
-class Method(Generic[R]):
+class Method(Generic[P, R]):
     """A flow as a method: it returns on `Client`, and is awaited on `AsyncClient`."""
 
-    def __init__(self, flow: Callable[..., Flow[R]]) -> None:
+    def __init__(self, flow: Callable[P, Flow[R]]) -> None:
         self.flow = flow
 
     @overload
-    def __get__(self, client: "Client | Group[Client]", owner: type) -> Callable[..., R]: ...
+    def __get__(self, client: "Client | Group[Client]", owner: type) -> Callable[P, R]: ...
     @overload
     def __get__(
         self, client: "AsyncClient | Group[AsyncClient]", owner: type
-    ) -> Callable[..., Awaitable[R]]: ...
+    ) -> Callable[P, Coroutine[Any, Any, R]]: ...
     def __get__(self, client: Any, owner: type) -> Any:
         if client is None:
             return self.flow
@@ -58,7 +60,9 @@ class Method(Generic[R]):
         return method
 
 
-def method_for(operation: Operation[R]) -> Method[R]:
+def method_for(operation: Operation[R], signature: Callable[P, None]) -> Method[P, R]:
+    """`signature` gives type checkers its parameters."""
+
     def flow(*args: Any, **fields: Any) -> Flow[R]:
         return every_page(operation, request_for(operation, args, fields))
 
@@ -78,29 +82,30 @@ def _signature(operation: Operation[Any]) -> inspect.Signature:
     return inspect.Signature([*leading, *options], return_annotation=operation.reply)
 
 
-def _map(capability_name: str, inputs: Iterable[Any], **options: Any) -> Flow[fanouts.Aggregate]:
-    """Dispatch one task of a capability for each input. It takes dispatch's options."""
-    if isinstance(inputs, str | bytes | dict):  # which would give its letters or its keys
-        raise FanoutError("invalid_request", "inputs: give a list. Put [ ] around a single input.")
-    tasks = [{"capabilityName": capability_name, "input": each} for each in inputs]
-    return every_page(fanouts.DISPATCH, request_for(fanouts.DISPATCH, (tasks,), options))
-
-
-def _wait(fanout_id: str, timeout: float | None = None, **options: Any) -> Flow[fanouts.Aggregate]:
-    """The final aggregate, or TimeoutError after `timeout` seconds. Takes aggregate's options."""
+def final_aggregate(
+    fanout_id: str | Reply, timeout: float | None = None, **options: Any
+) -> Flow[fanouts.Aggregate]:
     return _waiting(fanouts.AGGREGATE, fanout_id, timeout, options, attrgetter("finished"))
 
 
+def final_outputs(fanout_id: str) -> Flow[fanouts.Aggregate]:
+    """The final aggregate, with each child's whole output."""
+    done = yield from final_aggregate(fanout_id, include_outputs=True)
+    return (yield from with_whole_outputs(done))
+
+
 def _wait_for_execution(
-    execution_id: str, timeout: float | None = None, **options: Any
+    execution_id: str | Reply,
+    timeout: float | None = None,
+    **options: Unpack[signatures.ExecutionOptions],
 ) -> Flow[executions.Execution]:
     """The execution once it has ended or waits for an approval, or TimeoutError."""
-    return _waiting(executions.GET, execution_id, timeout, options, attrgetter("at_rest"))
+    return _waiting(executions.GET, execution_id, timeout, dict(options), attrgetter("at_rest"))
 
 
 def _waiting(
     operation: Operation[R],
-    public_id: str,
+    public_id: str | Reply,
     timeout: float | None,
     options: dict[str, Any],
     ready: Callable[[R], bool],
@@ -117,16 +122,29 @@ def _waiting(
         if ready(reply):
             return cast(R, reply)
         if time.monotonic() >= deadline:
-            raise TimeoutError(f"{public_id} is still {reply.status} after {timeout:g} s")
+            waited_for = getattr(request, operation.path_fields[0])
+            raise TimeoutError(f"{waited_for} is still {reply.status} after {timeout:g} s")
 
 
-def _deciding(decision: str) -> Method[approvals.Approval]:
-    def flow(approval_id: str, **options: Any) -> Flow[approvals.Approval]:
-        """Decide an approval. It takes a `note`, and the `hash` of the proposal that you read."""
-        request = request_for(approvals.DECIDE, (approval_id, decision), options)
-        return every_page(approvals.DECIDE, request)
+def _approve(
+    approval_id: str | Reply, **options: Unpack[signatures.DecideOptions]
+) -> Flow[approvals.Approval]:
+    """Approve. It takes a `note`, and the `hash` of the proposal that you read."""
+    return _deciding(approval_id, "approve", dict(options))
 
-    return Method(flow)
+
+def _reject(
+    approval_id: str | Reply, **options: Unpack[signatures.DecideOptions]
+) -> Flow[approvals.Approval]:
+    """Reject. It takes a `note`, and the `hash` of the proposal that you read."""
+    return _deciding(approval_id, "reject", dict(options))
+
+
+def _deciding(
+    approval_id: str | Reply, decision: str, options: dict[str, Any]
+) -> Flow[approvals.Approval]:
+    request = request_for(approvals.DECIDE, (approval_id, decision), options)
+    return every_page(approvals.DECIDE, request)
 
 
 class Group(Generic[C]):
@@ -137,36 +155,36 @@ class Group(Generic[C]):
 
 
 class Executions(Group[C]):
-    start = method_for(executions.START)
-    get = method_for(executions.GET)
+    start = method_for(executions.START, signatures.for_executions_start)
+    get = method_for(executions.GET, signatures.for_executions_get)
     wait = Method(_wait_for_execution)
-    cancel = method_for(executions.CANCEL)
-    retry = method_for(executions.RETRY)
-    list = method_for(executions.LIST)
-    record = method_for(memory.RECORD)
+    cancel = method_for(executions.CANCEL, signatures.for_executions_cancel)
+    retry = method_for(executions.RETRY, signatures.for_executions_retry)
+    list = method_for(executions.LIST, signatures.for_executions_list)
+    record = method_for(memory.RECORD, signatures.for_executions_record)
 
 
 class Jobs(Group[C]):
-    open = method_for(jobs.OPEN)
-    append = method_for(jobs.APPEND)
-    read = method_for(jobs.READ)
+    open = method_for(jobs.OPEN, signatures.for_jobs_open)
+    append = method_for(jobs.APPEND, signatures.for_jobs_append)
+    read = method_for(jobs.READ, signatures.for_jobs_read)
 
 
 class Approvals(Group[C]):
-    list = method_for(approvals.LIST)
-    decide = method_for(approvals.DECIDE)
-    approve = _deciding("approve")
-    reject = _deciding("reject")
+    list = method_for(approvals.LIST, signatures.for_approvals_list)
+    decide = method_for(approvals.DECIDE, signatures.for_approvals_decide)
+    approve = Method(_approve)
+    reject = Method(_reject)
 
 
 class Schedules(Group[C]):
-    create = method_for(schedules.CREATE)
-    list = method_for(schedules.LIST)
-    get = method_for(schedules.GET)
-    pause = method_for(schedules.PAUSE)
-    resume = method_for(schedules.RESUME)
-    run = method_for(schedules.RUN)
-    delete = method_for(schedules.DELETE)
+    create = method_for(schedules.CREATE, signatures.for_schedules_create)
+    list = method_for(schedules.LIST, signatures.for_schedules_list)
+    get = method_for(schedules.GET, signatures.for_schedules_get)
+    pause = method_for(schedules.PAUSE, signatures.for_schedules_pause)
+    resume = method_for(schedules.RESUME, signatures.for_schedules_resume)
+    run = method_for(schedules.RUN, signatures.for_schedules_run)
+    delete = method_for(schedules.DELETE, signatures.for_schedules_delete)
 
 
 class Methods:
@@ -186,30 +204,28 @@ class Methods:
     def schedules(self) -> Schedules[Self]:
         return Schedules(self)
 
-    approve = _deciding("approve")
-    reject = _deciding("reject")
-    dispatch = method_for(fanouts.DISPATCH)
-    map = Method(_map)
-    wait = Method(_wait)
-    aggregate = method_for(fanouts.AGGREGATE)
-    status = method_for(fanouts.STATUS)
-    list = method_for(fanouts.LIST)
-    result = method_for(runs.RESULT)
-    logs = method_for(LOGS)
-    siblings = method_for(runs.SIBLINGS)
-    cancel = method_for(control.CANCEL)
-    retry = method_for(control.RETRY)
-    pause = method_for(control.PAUSE)
-    resume = method_for(control.RESUME)
-    update = method_for(control.UPDATE)
-    signal = method_for(signals.SIGNAL)
-    explain = method_for(insight.EXPLAIN)
-    tree = method_for(insight.TREE)
-    events = method_for(insight.EVENTS)
-    capabilities = method_for(insight.CAPABILITIES)
-    metrics = method_for(insight.METRICS)
-    recall = method_for(memory.RECALL)
-    graph = method_for(memory.GRAPH)
+    approve = Method(_approve)
+    reject = Method(_reject)
+    dispatch = method_for(fanouts.DISPATCH, signatures.for_dispatch)
+    aggregate = method_for(fanouts.AGGREGATE, signatures.for_aggregate)
+    status = method_for(fanouts.STATUS, signatures.for_status)
+    list = method_for(fanouts.LIST, signatures.for_list)
+    result = method_for(runs.RESULT, signatures.for_result)
+    logs = method_for(LOGS, signatures.for_logs)
+    siblings = method_for(runs.SIBLINGS, signatures.for_siblings)
+    cancel = method_for(control.CANCEL, signatures.for_cancel)
+    retry = method_for(control.RETRY, signatures.for_retry)
+    pause = method_for(control.PAUSE, signatures.for_pause)
+    resume = method_for(control.RESUME, signatures.for_resume)
+    update = method_for(control.UPDATE, signatures.for_update)
+    signal = method_for(signals.SIGNAL, signatures.for_signal)
+    explain = method_for(insight.EXPLAIN, signatures.for_explain)
+    tree = method_for(insight.TREE, signatures.for_tree)
+    events = method_for(insight.EVENTS, signatures.for_events)
+    capabilities = method_for(insight.CAPABILITIES, signatures.for_capabilities)
+    metrics = method_for(insight.METRICS, signatures.for_metrics)
+    recall = method_for(memory.RECALL, signatures.for_recall)
+    graph = method_for(memory.GRAPH, signatures.for_graph)
 
     if not TYPE_CHECKING:
 

@@ -162,6 +162,7 @@ def _describe(mistake: Mapping[str, Any]) -> str:
     return f"{place or 'the value'}: {plain.get(mistake['type'], mistake['msg'])}"
 
 
+Output = TypeVar("Output", default=Any)  # of a capability
 R = TypeVar("R", bound=Reply)
 Q = TypeVar("Q", bound=Request, default=Request, covariant=True)
 

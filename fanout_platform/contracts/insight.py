@@ -117,6 +117,7 @@ class CatalogEntry(Reply):
     name: str
     description: str
     input_schema: dict[str, Any]
+    output_schema: dict[str, Any] = {}
     read_only: bool
     requires_approval: bool
     workers: int
@@ -187,7 +188,7 @@ CAPABILITIES = Operation(
     command="capabilities",
     verb="GET",
     path="/v1/capabilities",
-    description="List the capabilities that tasks can name, with their input schemas.",
+    description="List the capabilities that tasks can name, with their schemas.",
     request=CapabilitiesRequest,
     reply=Catalog,
 )

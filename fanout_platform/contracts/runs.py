@@ -1,11 +1,11 @@
 """Reading single runs."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Generic
 
 from pydantic import Field
 
-from fanout_platform.contracts.base import Cursor, Listing, Operation, Reply, Request
+from fanout_platform.contracts.base import Cursor, Listing, Operation, Output, Reply, Request
 from fanout_platform.contracts.fanouts import PAGE_SIZE, FanoutRequest, PageSize, RunStatus
 
 LONGEST_CHARACTER_BYTES = 4
@@ -46,7 +46,7 @@ class SiblingsRequest(RunRequest):
     limit: PageSize = PAGE_SIZE
 
 
-class Result(Reply):
+class Result(Reply, Generic[Output]):
     run_id: str
     fanout_id: str
     index: int
@@ -54,7 +54,7 @@ class Result(Reply):
     capability_name: str
     status: RunStatus
     input: Any = None
-    output: Any
+    output: Output
     error_reason: str | None
     attempts: int
     cost_usd: float

@@ -30,13 +30,13 @@ class Unfit(ValueError):
         super().__init__(cause)
         self.cause, self.verdict, self.path = cause, verdict, list(path)
 
-    def refusal(self, what: str, *, is_field: bool = False) -> FanoutError:
+    def refusal(self, what: str, *, is_field: bool = False, code: str = "not_json") -> FanoutError:
         """With `is_field`, `what` is itself a path in a request, which this one continues."""
         path = spell_path(self.path)
         if is_field or not path:
-            return FanoutError("not_json", f"{what}{path} {self.verdict}: {self.cause}.")
+            return FanoutError(code, f"{what}{path} {self.verdict}: {self.cause}.")
         place = path.removeprefix(".")
-        return FanoutError("not_json", f"{what} {self.verdict} at {place}: {self.cause}.")
+        return FanoutError(code, f"{what} {self.verdict} at {place}: {self.cause}.")
 
 
 def dumps(value: Any, *, as_input: bool = True) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 
 import jsonschema_rs
-from pydantic import ValidationError
+from pydantic import PydanticInvalidForJsonSchema, ValidationError
 
 from fanout_platform.data import payloads
 from fanout_platform.data.summaries import clip
@@ -26,6 +26,14 @@ def schema_of(kind: Any) -> dict[str, Any]:
     schema = adapter.json_schema()
     parses = re.search("'function-(before|wrap|plain)'", repr(adapter.core_schema))
     return schema | {OWN_PARSING: True} if parses and '"format"' in json.dumps(schema) else schema
+
+
+def output_schema_of(kind: Any) -> dict[str, Any]:
+    """Of the form that readers get. It is empty for a type that JSON Schema cannot describe."""
+    try:
+        return adapter_for(kind).json_schema(mode="serialization")
+    except PydanticInvalidForJsonSchema:
+        return {}
 
 
 def check_input(schema: str, serialized: str, index: int, capability_name: str) -> None:

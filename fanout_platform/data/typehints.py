@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Generic, NotRequired, Required, get_args, get_origin, get_type_hints
@@ -14,14 +14,31 @@ from pydantic import GetCoreSchemaHandler, TypeAdapter
 
 
 def type_of(function: Callable[..., Any], parameter: str) -> Any:
-    """One parameter's type. The other annotations may name what only a type checker imports."""
-    annotation = inspect.signature(function).parameters[parameter].annotation
+    """One parameter's type, or that of "return". The others may name what is never imported."""
+    signature = inspect.signature(function)
+    is_output = parameter == "return"
+    annotation = (
+        signature.return_annotation if is_output else signature.parameters[parameter].annotation
+    )
     if annotation is inspect.Parameter.empty:
         return Any
     original = inspect.unwrap(function)
     names = getattr(original, "__globals__", None) or vars(inspect.getmodule(original))
     alone = types.SimpleNamespace(__annotations__={parameter: annotation})
     return get_type_hints(alone, names, include_extras=True)[parameter]
+
+
+def parameters_as_fields(function: Callable[..., Any], names: Iterable[str]) -> Any:
+    """A TypedDict with a key for each of these parameters."""
+    parameters, fields = inspect.signature(function).parameters, {}
+    for name in names:
+        kind, is_required = (
+            type_of(function, name),
+            parameters[name].default is inspect.Parameter.empty,
+        )
+        fields[name] = kind if is_required else NotRequired[kind]
+    make: Any = typing_extensions.TypedDict
+    return make("Input", fields)
 
 
 def adapter_for(kind: Any) -> TypeAdapter[Any]:

@@ -38,6 +38,7 @@ SEQUENCES = (list, tuple, deque)
 SCALARS = (str, int, float, type(None))
 PYDANTIC_FIELDS = "__pydantic_fields__"  # on its models and on its dataclasses
 NOT_STORED = "cannot be stored"
+MISFIT = "does not fit its type"
 
 
 def json_form(value: Any, *, as_input: bool) -> Any:
@@ -48,17 +49,17 @@ def json_form(value: Any, *, as_input: bool) -> Any:
 def typed_json_form(value: Any, kind: Any) -> Any:
     """Plain JSON from which `read_typed` gives `value` as a `kind`, or `Unfit`."""
     adapter = adapter_for(kind)
-    return _Writer(as_input=True).write_typed(_validate(adapter, value), adapter)
+    return _Writer(as_input=True).write_typed(validate(adapter, value), adapter)
 
 
 def read_typed(stored: str, kind: Any) -> Any:
     adapter = adapter_for(kind)
-    value = _validate(adapter, json.loads(stored), by_name=True)
+    value = validate(adapter, json.loads(stored), by_name=True)
     # A step that was stored with no type has serialization aliases as its keys. Unless they are
     # renamed, a field with a different validation alias would silently get its default.
     plain = json.loads(stored)
     renamed = _Writer(as_input=True, only_renames=True).adjust(value, plain)
-    return value if renamed == plain else _validate(adapter, renamed, by_name=True)
+    return value if renamed == plain else validate(adapter, renamed, by_name=True)
 
 
 def read(adapter: TypeAdapter[Any], plain: Any, **options: Any) -> Any:
@@ -87,13 +88,13 @@ class _Writer:
 
     def _write_object(self, value: Any) -> Any:
         if isinstance(value, SEQUENCES):
-            return [_for_member(index, self.write, item) for index, item in enumerate(value)]
+            return [for_member(index, self.write, item) for index, item in enumerate(value)]
         if _is_record(value):
-            if self.as_input and (adapter := _adapter_if_any(type(value))):
+            if self.as_input and (adapter := adapter_if_any(type(value))):
                 return self.write_typed(value, adapter)
             return self._dump(value, adapter_for(Any))
         if isinstance(value, Mapping):
-            plain = {self._key(k): _for_member(k, self.write, v) for k, v in value.items()}
+            plain = {self._key(k): for_member(k, self.write, v) for k, v in value.items()}
             if len(plain) < len(value):
                 raise Unfit("two keys would be written alike")
             return plain
@@ -121,7 +122,7 @@ class _Writer:
     def write_typed(self, value: Any, adapter: TypeAdapter[Any]) -> Any:
         plain = self._dump(value, adapter)
         # It is read back from a copy, because a validator may change what it is given.
-        _check_equal(value, _validate(adapter, json.loads(json.dumps(plain))))
+        _check_equal(value, validate(adapter, json.loads(json.dumps(plain))))
         return plain
 
     def _dump(self, value: Any, adapter: TypeAdapter[Any]) -> Any:
@@ -164,28 +165,28 @@ class _Writer:
             left_out = _invalid_defaults(value.__class__) if omits else {}
             for key, part in dumped.items():
                 name, member, read_as = members.get(key, (key, None, key))
-                part = _for_member(name, self.adjust, member, part)
+                part = for_member(name, self.adjust, member, part)
                 if not (key in members and name in left_out and (member == left_out[name]) is True):
                     adjusted[read_as if self.as_input else key] = part
             return adjusted
         is_list = isinstance(dumped, list) and isinstance(value, (*SEQUENCES, Set))
         if is_list and len(value) == len(dumped):
             pairs = enumerate(zip(value, dumped, strict=True))
-            items = [_for_member(index, self.adjust, *pair) for index, pair in pairs]
+            items = [for_member(index, self.adjust, *pair) for index, pair in pairs]
             sorts = isinstance(value, Set) and not self.only_renames
             return sorted(items, key=_set_order) if sorts else items
         return dumped
 
 
-def _validate(adapter: TypeAdapter[Any], plain: Any, **options: Any) -> Any:
+def validate(adapter: TypeAdapter[Any], plain: Any, **options: Any) -> Any:
     try:
         return read(adapter, plain, **options)
     except ValidationError as error:
         first = error.errors(include_url=False, include_input=False)[0]
-        raise Unfit(first["msg"], "does not fit its type", first["loc"]) from None
+        raise Unfit(first["msg"], MISFIT, first["loc"]) from None
 
 
-def _for_member(step: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+def for_member(step: Any, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function on a member of a value. If it raises `Unfit`, `step` joins the path."""
     try:
         return function(*arguments)
@@ -196,7 +197,7 @@ def _for_member(step: Any, function: Callable[..., Any], *arguments: Any) -> Any
 
 def _members(value: Any, dumped: dict[str, Any]) -> dict[str, tuple[Any, Any, str]]:
     """For each key that pydantic wrote: the member's name, its value, and its key in an input."""
-    if keys := _field_keys(value.__class__):
+    if keys := field_keys(value.__class__):
         extra = getattr(value, "__pydantic_extra__", None) or {}
         return {key: (key, member, key) for key, member in extra.items()} | {
             written: (name, getattr(value, name, None), read_as)
@@ -268,7 +269,7 @@ def _fields(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name, None) for name in names} | extra
 
 
-def _adapter_if_any(kind: Any) -> TypeAdapter[Any] | None:
+def adapter_if_any(kind: Any) -> TypeAdapter[Any] | None:
     """None for a type that pydantic cannot read, which no capability can ask for either."""
     with suppress(NameError, TypeError, RuntimeError):
         return adapter_for(kind)
@@ -276,7 +277,7 @@ def _adapter_if_any(kind: Any) -> TypeAdapter[Any] | None:
 
 
 @lru_cache(maxsize=1024)
-def _field_keys(cls: Any) -> list[tuple[str, str, str]]:
+def field_keys(cls: Any) -> list[tuple[str, str, str]]:
     """Each field of a pydantic class: its name, the key it is written under, and the one read."""
     config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
     keys = []
@@ -303,7 +304,7 @@ def _invalid_defaults(cls: Any) -> dict[str, Any]:
     unfit = {}
     for name, (kind, default) in fields.items():
         has_default = default is not PydanticUndefined and default is not dataclasses.MISSING
-        if has_default and (adapter := _adapter_if_any(kind)):
+        if has_default and (adapter := adapter_if_any(kind)):
             try:
                 _Writer(as_input=True).write_typed(default, adapter)
             except Unfit:
@@ -321,10 +322,10 @@ def _check_equal(given: Any, back: Any) -> None:
         _check_equal(_comparable_state(given), _comparable_state(back))
     elif isinstance(given, Mapping) and isinstance(back, Mapping) and given.keys() == back.keys():
         for key in given:
-            _for_member(key, _check_equal, given[key], back[key])
+            for_member(key, _check_equal, given[key], back[key])
     elif same_type and isinstance(given, SEQUENCES) and len(given) == len(back):
         for index, pair in enumerate(zip(given, back, strict=True)):
-            _for_member(index, _check_equal, *pair)
+            for_member(index, _check_equal, *pair)
     elif not same_type:
         raise Unfit(
             f"this {type(given).__name__} would come back as {type(back).__name__}. "

@@ -19,6 +19,9 @@ class Subject(Protocol):
     def log_fields(self) -> dict[str, Any]: ...
 
 
+# Set by `--reload`, whose one reader is the developer. Tracebacks may quote a user's data.
+shows_tracebacks = False
+
 subject: ContextVar[Subject | None] = ContextVar("log_subject", default=None)
 
 

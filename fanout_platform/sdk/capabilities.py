@@ -11,10 +11,11 @@ from functools import cached_property, partial
 from types import CoroutineType
 from typing import Any, TypeVar
 
-from fanout_platform.data import durations, values
-from fanout_platform.data.typehints import adapter_for, type_of
+from fanout_platform.data import durations, outputs, payloads, values
+from fanout_platform.data.typehints import adapter_for, parameters_as_fields, type_of
 from fanout_platform.sdk.caching import CacheKey, Caching, PerTask
 from fanout_platform.sdk.context import Context
+from fanout_platform.sdk.outcomes import is_pointer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -63,7 +64,7 @@ class Capability:
         inner = inspect.unwrap(self.function, stop=inspect.iscoroutinefunction)
         self.is_async = inspect.iscoroutinefunction(inner)
         self._has_plain_wrapper = self.is_async and inner is not self.function
-        self.input_parameter, self.context_parameter = _parameters(self.function)
+        self.input_parameters, self.context_parameter = _parameters(self.function)
 
     def _caching(self) -> Caching | None:
         if self.cache is None:
@@ -87,15 +88,16 @@ class Capability:
 
     @cached_property
     def input_type(self) -> Any:
-        if not self.input_parameter:
+        if not (names := self.input_parameters):
             return Any
         try:
-            kind = type_of(self.function, self.input_parameter)
+            function = self.function
+            kind = parameters_as_fields(function, names) if names[1:] else type_of(function, *names)
             if kind not in PLAIN_JSON:
                 adapter_for(kind)  # the type's own fields may fail to resolve too
         except NameError as error:
             raise TypeError(
-                f"The type of the input {self.input_parameter} of {self.name} cannot be resolved: "
+                f"The type of the input {', '.join(names)} of {self.name} cannot be resolved: "
                 f"{str(error).splitlines()[0]}. Inputs are checked against it, so define or "
                 "import it at the top of the module, outside `if TYPE_CHECKING`."
             ) from None
@@ -113,11 +115,55 @@ class Capability:
             return None
         return partial(values.read, adapter_for(self.input_type))
 
+    @cached_property
+    def output_type(self) -> Any:
+        """Any if the annotation is one that only a type checker can use."""
+        try:
+            kind = type_of(self.function, "return")
+        except (NameError, AttributeError, TypeError):
+            return Any
+        return kind if kind in PLAIN_JSON or values.adapter_if_any(kind) else Any
+
+    @cached_property
+    def output_schema(self) -> dict[str, Any]:
+        from fanout_platform.data.schemas import output_schema_of
+
+        return output_schema_of(self.output_type)
+
+    @cached_property
+    def _checks_output(self) -> bool:
+        return outputs.names_a_record(self.output_type)
+
+    def serialize_output(self, output: Any) -> str:
+        """The stored form of what the function returned, or the refusal that fails its run."""
+        text = payloads.serialize(output, "The output", payloads.MAX_OUTPUT_BYTES)
+        if self._checks_output and not is_pointer(output):
+            try:
+                outputs.check(output, self.output_type)
+            except payloads.Unfit as error:
+                raise error.refusal("The output", code="invalid_output") from None
+        return text
+
+    def read_output(self, plain: Any, run_id: str) -> Any:
+        """A stored output as the annotated type."""
+        try:
+            return (
+                plain if self.output_type in PLAIN_JSON else outputs.read(plain, self.output_type)
+            )
+        except payloads.Unfit as error:
+            raise error.refusal(f"The output of {run_id}", code="invalid_output") from None
+
     def call(self, value: Any, context: Context | None) -> Any:
         """Call the function on a JSON input. An `async def` gives its coroutine."""
         arguments = {self.context_parameter: context} if self.context_parameter else {}
-        if self.input_parameter:
-            arguments[self.input_parameter] = self.convert(value) if self.convert else value
+        if names := self.input_parameters:
+            value = self.convert(value) if self.convert else value
+            if len(names) == 1:
+                arguments[names[0]] = value
+            else:
+                arguments |= value
+        if context:
+            context.begin(self.function)
         if self._has_plain_wrapper:
             return self._call_through_wrapper(arguments)
         output = self.function(**arguments)
@@ -174,6 +220,16 @@ def capability(
     return declare
 
 
+def declaration_of(function: Callable[..., Any]) -> Capability:
+    for each in reversed(declared):
+        if each.function == function:
+            return each
+    raise TypeError(
+        f"{function!r} is not a capability. Declare it with @capability, above any other "
+        "decorator, or give a name."
+    )
+
+
 def parse_rate(rate: str, option: str = "rate") -> tuple[int, int]:
     """The count and the period in seconds of a rate such as "60/m" or "5/10s"."""
     if not (match := RATE.fullmatch(str(rate))):
@@ -186,19 +242,20 @@ def _check_count(option: str, value: object, least: int) -> None:
         raise ValueError(f"{option} must be a whole number from {least} up, not {value!r}")
 
 
-def _parameters(function: Callable[..., Any]) -> tuple[str | None, str | None]:
-    """The names under which a function takes its input and its context."""
+def _parameters(function: Callable[..., Any]) -> tuple[list[str], str | None]:
+    """The names under which a function takes its input and its context.
+
+    The input has one name, unless later parameters are required too. Then all are its fields.
+    """
     parameters = inspect.signature(function).parameters.values()
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     context = next((p for p in named if p.name == "ctx" or _is_context(p.annotation)), None)
     inputs = [p for p in named if p is not context]
-    needs_more = any(p.default is p.empty for p in inputs[1:])
-    if needs_more or any(p.kind is p.POSITIONAL_ONLY for p in named):
-        raise TypeError(
-            f"{function.__qualname__} must take one input and, optionally, ctx, both by name. "
-            "To pass several values, take a dict, a dataclass or a pydantic model."
-        )
-    return inputs[0].name if inputs else None, context.name if context else None
+    if any(p.kind is p.POSITIONAL_ONLY for p in named):
+        raise TypeError(f"{function.__qualname__} must take its input and ctx by name. Drop the /.")
+    if all(p.default is not p.empty for p in inputs[1:]):
+        inputs = inputs[:1]
+    return [p.name for p in inputs], context.name if context else None
 
 
 def _is_context(annotation: Any) -> bool:

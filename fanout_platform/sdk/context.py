@@ -5,12 +5,12 @@ import hashlib
 import inspect
 import math
 import time
-from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cached_property, partial
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from fanout_platform.contracts.base import Operation, R, Request
 from fanout_platform.contracts.executions import PREVIOUS
@@ -27,6 +27,7 @@ from fanout_platform.data import payloads
 from fanout_platform.data.summaries import clip
 from fanout_platform.errors import FanoutError
 from fanout_platform.observability import owners
+from fanout_platform.sdk import lifespans, signatures
 from fanout_platform.sdk.entries import (
     Dispatch,
     Entry,
@@ -40,8 +41,9 @@ from fanout_platform.sdk.entries import (
     Wait,
     Withdraw,
 )
+from fanout_platform.sdk.mapping import Ending, Mapped, Target, with_whole_outputs
 from fanout_platform.sdk.outcomes import Fail, Parked
-from fanout_platform.sdk.replays import is_looping, looping
+from fanout_platform.sdk.replays import MapKeys, is_looping, looping, strand
 from fanout_platform.sdk.waits import LONGEST_NAME, Blocked, Waits, receiving, sleeping
 
 P = ParamSpec("P")
@@ -126,6 +128,7 @@ class Context:
         attempt: int,
         depth: int,
         scope: str = "",
+        states: lifespans.States = lifespans.of_this_process,
     ) -> None:
         """`scope` comes before the names of steps and dispatches, to keep them apart."""
         self.run_id = run_id
@@ -140,6 +143,18 @@ class Context:
         self._scope, self._joins = scope, 0
         self._parts: set[_Use] = set()  # those that are under way
         self._blockers: list[str | int] = []  # the fan-outs and waits that its tasks are held by
+        self._states = states
+        self._function: Callable[..., Any] | None = None
+        self._own_strand = 0
+
+    def begin(self, function: Callable[..., Any]) -> None:
+        """Note whose context this is. Call it in the task or thread that will run the function."""
+        self._function, self._own_strand = function, strand()
+
+    @property
+    def state(self) -> Any:
+        """What this process's `@lifespan` has yielded. Its other runs share it."""
+        return self._states.of(self._function)
 
     @property
     def cancelled(self) -> bool:
@@ -150,11 +165,11 @@ class Context:
         """The other children of this run's fan-out, with summaries and no payloads."""
         return SiblingList(self._read(SIBLINGS, run_id=self.run_id).siblings)
 
-    def result(self, /, run_id: str, **options: Any) -> Result:
+    def result(self, /, run_id: str, **options: Unpack[signatures.ResultOptions]) -> Result:
         """The whole record of any run in this tenant."""
         return self._read(RESULT, run_id=run_id, **options)
 
-    def recall(self, /, query: str, **options: Any) -> Recalled:
+    def recall(self, /, query: str, **options: Unpack[signatures.RecallOptions]) -> Recalled:
         """Earlier results in this tenant that are close in meaning. `context` has them as lines."""
         return self._read(RECALL, query=query, **options)
 
@@ -206,20 +221,30 @@ class Context:
                 stored = await adrive(self._save_step(entry), self.backend.aappend)
         return payloads.load_step(name, stored, type)
 
-    def dispatch(self, /, tasks: Iterable[Any], key: str = "default", **options: Any) -> Aggregate:
+    def dispatch(
+        self,
+        /,
+        tasks: Iterable[Any],
+        key: str = "default",
+        **options: Unpack[signatures.NestedOptions],
+    ) -> Aggregate:
         """Start a nested fan-out. A later attempt with the same key gets the same one."""
         with _Use(self, "dispatch key", key):
             return drive(self._dispatch(list(tasks), key, options), self.backend.append)
 
     async def adispatch(
-        self, /, tasks: Iterable[Any], key: str = "default", **options: Any
+        self,
+        /,
+        tasks: Iterable[Any],
+        key: str = "default",
+        **options: Unpack[signatures.NestedOptions],
     ) -> Aggregate:
         with _Use(self, "dispatch key", key):
             if not isinstance(tasks, list | tuple):  # a generator is user code, and may block
                 tasks = await asyncio.to_thread(list, tasks)
             return await adrive(self._dispatch(list(tasks), key, options), self.backend.aappend)
 
-    def join(self, /, fanout_id: str, **options: Any) -> Aggregate:
+    def join(self, /, fanout_id: str, **options: Unpack[signatures.AggregateOptions]) -> Aggregate:
         """A nested fan-out's final aggregate. Until then the run parks, to rerun from the top."""
         if loop := self._loop_of_part():
             return asyncio.run_coroutine_threadsafe(self.ajoin(fanout_id, **options), loop).result()
@@ -229,7 +254,9 @@ class Context:
                 raise self._park(joined)
         return self._read_pages(AGGREGATE, request)
 
-    async def ajoin(self, /, fanout_id: str, **options: Any) -> Aggregate:
+    async def ajoin(
+        self, /, fanout_id: str, **options: Unpack[signatures.AggregateOptions]
+    ) -> Aggregate:
         """As `join`. Before it parks, the run's other tasks finish their steps and dispatches."""
         request = AggregateRequest.parse({"fanout_id": fanout_id, **options})
         with _Use(self):
@@ -246,6 +273,32 @@ class Context:
         self._resume_enclosing()
         with self._busy():
             return await self.backend.in_thread(self._read_pages, AGGREGATE, request)
+
+    @signatures.NestedMap.of
+    def map(
+        self, capability: Any, /, inputs: Iterable[Any], key: str | None = None, **options: Any
+    ) -> Mapped[Any]:
+        """Dispatch a task for each input, and join them. The reply has their `outputs`."""
+        tasks = (target := Target.of(capability)).tasks(inputs)
+        started = self.dispatch(tasks, key or self._map_key(target, tasks), **options)
+        return self._mapped(target, self.join(started.fanout_id, include_outputs=True))
+
+    @signatures.AsyncNestedMap.of
+    async def amap(
+        self, capability: Any, /, inputs: Iterable[Any], key: str | None = None, **options: Any
+    ) -> Mapped[Any]:
+        with self._busy():
+            target = Target.of(capability)
+            if isinstance(inputs, list | tuple):
+                tasks = target.tasks(inputs)
+            else:  # a generator is user code, and may block
+                tasks = await asyncio.to_thread(target.tasks, inputs)
+            started = await self.adispatch(tasks, key or self._map_key(target, tasks), **options)
+        done = await self.ajoin(started.fanout_id, include_outputs=True)
+        if not any(child.output_truncated for child in done.children):
+            return self._mapped(target, done)
+        with self._busy():
+            return await self.backend.in_thread(self._mapped, target, done)
 
     def sleep(self, seconds: float | timedelta, key: str = "default") -> None:
         """Park the run for this long, to rerun from the top. The first attempt fixes the time."""
@@ -286,7 +339,7 @@ class Context:
         """As `receive`. The run parks only once its other tasks have ended or wait too."""
         return await self._await(receiving(name, timeout, type, prompt), type)
 
-    def previous(self, /, **options: Any) -> Aggregate:
+    def previous(self, /, **options: Unpack[signatures.AggregateOptions]) -> Aggregate:
         """In an execution, the aggregate of the stage before. It takes aggregate's options."""
         stage = self._read(PREVIOUS, run_id=self.run_id)
         return self._read(AGGREGATE, fanout_id=stage.fanout_id, **options)
@@ -350,7 +403,9 @@ class Context:
         stored: dict[str, str] = yield (LoadSteps(step.name),)
         return stored[step.name]
 
-    def _dispatch(self, tasks: list[Any], key: str, options: dict[str, Any]) -> Asking[Aggregate]:
+    def _dispatch(
+        self, tasks: list[Any], key: str, options: Mapping[str, Any]
+    ) -> Asking[Aggregate]:
         request = DispatchRequest.parse({"tasks": tasks, **options})
         if request.wait_seconds or request.idempotency_key:
             raise FanoutError(
@@ -364,6 +419,18 @@ class Context:
         fanout_id = yield (Dispatch(self.scope + key, request),)
         # Every attempt gets the same reply, so that only a join can depend on the outcome.
         return Aggregate.just_dispatched(fanout_id, len(tasks))
+
+    @cached_property
+    def _map_keys(self) -> MapKeys:
+        return MapKeys()
+
+    def _map_key(self, target: Target, tasks: list[dict[str, Any]]) -> str:
+        in_order = strand() == self._own_strand
+        return self._map_keys.next(target.name, self.place, None if in_order else tasks)
+
+    def _mapped(self, target: Target, done: Aggregate) -> Mapped[Any]:
+        drive(with_whole_outputs(done), self.backend.read)
+        return Mapped.of(done, Ending(target, lambda: done))
 
     def _join(self, fanout_id: str) -> Asking[Joined]:
         """A replay repeats every join so far. So after many, waiting here briefly is cheaper."""

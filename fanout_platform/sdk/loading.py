@@ -1,6 +1,7 @@
 """Importing the files and modules that declare capabilities."""
 
 import ast
+import contextlib
 import importlib
 import importlib.util
 import sys
@@ -14,6 +15,8 @@ from pathlib import Path
 from fanout_platform.errors import FanoutError
 from fanout_platform.observability.masking import mask
 from fanout_platform.sdk.capabilities import Capability, declared
+
+LOADERS = ("<frozen ", importlib.__file__, contextlib.__file__)
 
 
 def load_capabilities(sources: Iterable[str]) -> dict[str, Capability]:
@@ -29,7 +32,7 @@ def load_capabilities(sources: Iterable[str]) -> dict[str, Capability]:
             else:
                 importlib.import_module(source)
             for each in declared:
-                each.input_schema  # noqa: B018 (a bad annotation should stop the worker now)
+                each.input_schema, each.output_schema  # noqa: B018 (a bad annotation should stop the worker now)
     for source in list(files)[:-1]:  # a later file may have changed what their imports find
         with loading(source):
             _refuse_clashes(files[source], folders)
@@ -58,6 +61,14 @@ def loading(source: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         detail = f"Cannot load {source}: {_describe(error)}"
         raise FanoutError("invalid_capabilities", detail) from error
+
+
+def users_traceback(error: BaseException) -> str:
+    """The traceback of an error at the start, less the frames that lead to the user's code."""
+    ours, frames = (str(Path(__file__).parents[1]), *LOADERS), error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
+        frames = frames.tb_next
+    return mask("".join(traceback.format_exception(type(error), error, frames)).rstrip())
 
 
 def _add_to_path(folder: Path, folders: list[Path]) -> None:

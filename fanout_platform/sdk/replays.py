@@ -1,7 +1,12 @@
 """Checking that a run which starts again from the top asks for what it asked for before."""
 
+import asyncio
+import hashlib
 import json
-from collections.abc import Sequence
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 from fanout_platform.contracts.fanouts import Task
@@ -21,6 +26,34 @@ class StoredTask(NamedTuple):
     capability_name: str
     label: str | None
     input: str  # as JSON text
+
+
+class MapKeys:
+    """Makes up keys for `ctx.map`, such that each replay gives a call the same one.
+
+    The calls that a run's own task or thread makes are numbered. Those of other tasks and threads
+    may come in another order on a replay, so they are told apart by their tasks.
+    """
+
+    def __init__(self) -> None:
+        self._uses: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
+
+    def next(self, name: str, place: str, tasks: list[dict[str, Any]] | None) -> str:
+        """`place` has the step around the call, which counts apart since replays may skip it."""
+        inputs = tasks and [_loaded(index, task["input"]) for index, task in enumerate(tasks)]
+        text = json.dumps([name, place, inputs], sort_keys=True)
+        digest = hashlib.sha256(text.encode()).hexdigest()[:16]
+        return f"map {clip(name, 100)} #{next(self._uses[digest])} {digest}"
+
+
+def strand() -> int:
+    """Stands for the current asyncio task, or else the thread."""
+    loop = asyncio._get_running_loop()
+    return id(asyncio.current_task(loop)) if loop else threading.get_ident()
+
+
+def _loaded(index: int, value: Any) -> Any:
+    return payloads.loads(payloads.serialize_input(value, f"tasks[{index}].input"))
 
 
 def is_looping(joined: Joined) -> bool:

@@ -13,7 +13,6 @@ from fanout_platform.contracts.executions import PREVIOUS
 from fanout_platform.contracts.fanouts import DispatchRequest
 from fanout_platform.contracts.limits import UNSTARTED_OVER_BUDGET
 from fanout_platform.contracts.logs import LogLine, ending
-from fanout_platform.data import payloads
 from fanout_platform.errors import FanoutError
 from fanout_platform.observability import capture, owners
 from fanout_platform.observability.masking import Masker
@@ -35,6 +34,7 @@ from fanout_platform.sdk.entries import (
     Wait,
     Withdraw,
 )
+from fanout_platform.sdk.lifespans import States
 from fanout_platform.sdk.outcomes import MAX_DEFERRALS, Fail, Parked, Retry
 from fanout_platform.sdk.replays import StoredTask, check_same_tasks
 from fanout_platform.testing.records import Fanout, Run
@@ -148,7 +148,7 @@ class Attempt:
     async def in_thread(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.to_thread(function, *arguments)
 
-    async def make(self, tenant: str, lose: bool) -> None:
+    async def make(self, tenant: str, states: States, lose: bool) -> None:
         """With `lose`, an attempt that returns is lost before its result is recorded."""
         run = self.run
         if not run.attempts and run.fanout.over_budget:
@@ -169,7 +169,7 @@ class Attempt:
         try:
             with self._logging():
                 key = await self._key()
-                output = await self._call(tenant)
+                output = await self._call(tenant, states)
         except (Exception, Parked, SystemExit, BaseExceptionGroup) as error:
             self._raised(self.interruption or outcomes.signal_in(error))
             return
@@ -205,7 +205,7 @@ class Attempt:
         piece = (self.store.clock.now.timestamp(), level, text)
         self.run.log += LogLine.all_of(self.run.attempts, [piece])
 
-    async def _call(self, tenant: str) -> Any:
+    async def _call(self, tenant: str, states: States) -> Any:
         run = self.run
         self.context = context = Context(
             self,
@@ -214,12 +214,13 @@ class Attempt:
             tenant=tenant,
             attempt=run.attempts,
             depth=len(run.fanout.lineage()),
+            states=states,
         )
         return await run.capability.acall(json.loads(run.input), context)
 
     def _returned(self, output: Any) -> None:
         try:
-            text = payloads.serialize(output, "The output", payloads.MAX_OUTPUT_BYTES)
+            text = self.run.capability.serialize_output(output)
         except FanoutError as refusal:
             self._note("error", ending(outcomes.cause_of(refusal)))
             self.run.exceptions.append(refusal)

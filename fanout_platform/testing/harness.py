@@ -12,9 +12,11 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 
 from fanout_platform.contracts import limits
 from fanout_platform.contracts.executions import PREVIOUS
@@ -28,9 +30,13 @@ from fanout_platform.contracts.signals import Question, Signalled, SignalRequest
 from fanout_platform.contracts.watching import WatchEvent, WatchRequest
 from fanout_platform.data import payloads
 from fanout_platform.data.durations import as_seconds
+from fanout_platform.sdk import signatures
 from fanout_platform.sdk.blocking import off_loop
 from fanout_platform.sdk.capabilities import Capability, capability, declared
+from fanout_platform.sdk.lifespans import GivenState, States
+from fanout_platform.sdk.mapping import Ending, Mapped, Target, with_whole_outputs
 from fanout_platform.sdk.outcomes import cause_of
+from fanout_platform.sdk.signatures import AggregateOptions, DispatchOptions, SignalOptions
 from fanout_platform.testing.attempts import Attempt
 from fanout_platform.testing.jobs import Job, StoredJob
 from fanout_platform.testing.records import Fanout, Run
@@ -39,7 +45,7 @@ from fanout_platform.testing.store import Store, recall
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Target = str | Callable[..., Any]
+Named = str | Callable[..., Any]
 
 
 class RunFailed(Exception):
@@ -61,6 +67,7 @@ class Harness:
 
     `previous` are the outputs of the stage before, and `recalled` the summaries that any recall
     finds. `signals` has the values, by name, that each run is sent as it starts.
+    `state` is `ctx.state`. Without it, each call that runs anything enters the lifespans.
     Each run loses its first `lose_attempts` results, as if its worker had died just then.
 
     Its clock skips ahead whenever all that is left to do is to wait. To move it by hand, use
@@ -74,6 +81,7 @@ class Harness:
         previous: Iterable[Any] | None = None,
         recalled: Sequence[str] = (),
         signals: Mapping[str, Sequence[Any]] | None = None,
+        state: Any = None,
         lose_attempts: int = 0,
         tenant: str = "default/default",
         width: int = limits.WIDTH,
@@ -99,11 +107,13 @@ class Harness:
         }
         self._roots: list[Fanout] = []
         self._jobs: dict[str, StoredJob] = {}  # by idempotency key
-        self._signals = signals or {}
+        self._signals, self._state = signals or {}, state
         if not all(isinstance(each, list | tuple) for each in self._signals.values()):
             raise TypeError('signals has a list for each name, as in {"answer": ["yes"]}.')
 
-    async def acall(self, /, target: Target, input: Any = None, **options: Any) -> Any:
+    async def acall(
+        self, /, target: Named, input: Any = None, **options: Unpack[DispatchOptions]
+    ) -> Any:
         """The output of one run of a capability. If the run fails, this raises what it raised."""
         result = await self.arun(target, input, **options)
         if result.status == "completed":
@@ -116,44 +126,61 @@ class Harness:
                 raise error
         raise RunFailed(run.error)
 
-    async def arun(self, /, target: Target, input: Any = None, **options: Any) -> Result:
+    async def arun(
+        self, /, target: Named, input: Any = None, **options: Unpack[DispatchOptions]
+    ) -> Result:
         """The record of one run of a capability, whether or not it succeeds."""
-        return self.results((await self.amap(target, [input], **options)).fanout_id)[0]
+        return self.results((await self.adispatch(_task(target, input), **options)).fanout_id)[0]
 
-    async def amap(self, /, target: Target, inputs: Iterable[Any], **options: Any) -> Aggregate:
-        """The final aggregate of one run for each input."""
-        return await self.adispatch(_tasks(target, inputs), **options)
+    async def _map(self, /, target: Named, inputs: Iterable[Any], **options: Any) -> Mapped[Any]:
+        """The final aggregate of one run for each input, with their `outputs`."""
+        mapped = Target.of(target)
+        reply = await self.adispatch(mapped.tasks(inputs), **options)
 
-    async def adispatch(self, /, tasks: Iterable[Any], **options: Any) -> Aggregate:
+        def with_outputs() -> Aggregate:
+            if not (done := self.aggregate(reply.fanout_id, include_outputs=True)).finished:
+                raise RunFailed(_never_signalled(self._store.fanout(reply.fanout_id)))
+            return drive(with_whole_outputs(done), lambda _, request: self._store.result(request))
+
+        return Mapped.of(reply, Ending(mapped, with_outputs))
+
+    async def adispatch(
+        self, /, tasks: Iterable[Any], **options: Unpack[DispatchOptions]
+    ) -> Aggregate:
         """The final aggregate, once everything below it has ended too. Takes dispatch's options."""
         await self._arun_out(root := self._dispatch(tasks, options))
         return self.aggregate(root.fanout_id)
 
+    @signatures.HarnessImap.of
     def imap(
         self,
         /,
-        target: Target,
+        target: Named,
         inputs: Iterable[Any] | AsyncIterable[Any],
         ordered: bool = False,
         **options: Any,
     ) -> Job:
         """The record of one run for each of any number of inputs, for `for` or `async for`."""
-        request = OpenJobRequest.parse({"capability_name": _name_of(target), **options})
+        mapped = Target.of(target)
+        request = OpenJobRequest.parse({"capability_name": mapped.name, **options})
         stored = StoredJob.of(request, self._current_store(), self._jobs)
         if stored.fanout not in self._roots:
             self._roots.append(stored.fanout)
-        return Job(self, self._store, stored, inputs, ordered)
+        return Job(self, self._store, stored, mapped, inputs, ordered)
 
     async def _arun_out(self, root: Fanout, to_the_end: bool = False) -> None:
-        await self._work(root)
-        while root.has_work_left() and self._store.clock.ring_next():
-            await self._work(root)
+        async with self._lifespans() as states:
+            await self._work(states, root)
+            while root.has_work_left() and self._store.clock.ring_next():
+                await self._work(states, root)
         if to_the_end and root.unfinished:
             raise RunFailed(_never_signalled(root))
 
-    async def astart(self, /, target: Target, input: Any = None, **options: Any) -> Result:
+    async def astart(
+        self, /, target: Named, input: Any = None, **options: Unpack[DispatchOptions]
+    ) -> Result:
         """The record of one run, once it has got as far as it can while the clock stands still."""
-        root = self._dispatch(_tasks(target, [input]), options)
+        root = self._dispatch(_task(target, input), options)
         await self.aadvance(0)
         return self.result(root.runs[0].run_id)
 
@@ -161,14 +188,15 @@ class Harness:
         """Move the clock on, and run whatever comes due on the way."""
         clock = self._store.clock
         until = clock.after(as_seconds(seconds, "advance"))
-        await self._work(*self._roots)
-        with self.schedules.firing():
-            while clock.ring_next(until):
-                await self._work(*self._roots)
+        async with self._lifespans() as states:
+            await self._work(states, *self._roots)
+            with self.schedules.firing():
+                while clock.ring_next(until):
+                    await self._work(states, *self._roots)
         clock.now = until
 
     async def asignal(
-        self, /, run_id: str, name: str, value: Any = None, **options: Any
+        self, /, run_id: str, name: str, value: Any = None, **options: Unpack[SignalOptions]
     ) -> Signalled:
         """Send a signal, and run whatever it wakes. The clock stands still."""
         fields = {"run_id": run_id, "name": name, "value": value, **options}
@@ -178,7 +206,8 @@ class Harness:
 
     call = _blocking_twin(acall)
     run = _blocking_twin(arun)
-    map = _blocking_twin(amap)
+    map = signatures.Map.of(_blocking_twin(_map))
+    amap = signatures.AsyncMap.of(_map)
     dispatch = _blocking_twin(adispatch)
     start = _blocking_twin(astart)
     advance = _blocking_twin(aadvance)
@@ -189,7 +218,7 @@ class Harness:
     def now(self) -> datetime:
         return self._store.clock.now
 
-    def aggregate(self, fanout_id: str, **options: Any) -> Aggregate:
+    def aggregate(self, fanout_id: str, **options: Unpack[AggregateOptions]) -> Aggregate:
         request = AGGREGATE.request.parse({"fanout_id": fanout_id, **options})
         return drive(every_page(AGGREGATE, request), lambda _, page: self._store.aggregate(page))
 
@@ -217,9 +246,9 @@ class Harness:
         """The records of the children that have ended, in the order in which they did."""
         return (self.result(run.run_id) for run in self._store.fanout(fanout_id).feed)
 
-    def runs(self, target: Target | None = None) -> list[Run]:
+    def runs(self, target: Named | None = None) -> list[Run]:
         """Every run so far, or those of one capability, each followed by those below it."""
-        name = target and _name_of(target)
+        name = target and Target.of(target).name
         runs = (run for root in self._roots for run in root.all_runs())
         return [run for run in runs if name in (None, run.capability.name)]
 
@@ -231,14 +260,19 @@ class Harness:
     def _admit(self, request: DispatchRequest) -> None:
         self._current_store().admit(request, Fanout(self._store.clock))
 
-    def _dispatch(self, tasks: Iterable[Any], options: dict[str, Any]) -> Fanout:
+    def _dispatch(self, tasks: Iterable[Any], options: Mapping[str, Any]) -> Fanout:
         store = self._current_store()
         root = store.dispatch(DispatchRequest.parse({"tasks": list(tasks), **options}))
         root.previous = self._previous
         self._roots.append(root)
         return root
 
-    async def _work(self, *roots: Fanout) -> None:
+    def _lifespans(self) -> AbstractAsyncContextManager[States]:
+        if self._state is not None:
+            return nullcontext(GivenState(self._state))
+        return States().entered(ThreadPoolExecutor)
+
+    async def _work(self, states: States, *roots: Fanout) -> None:
         """Make attempts until every run of these trees has ended or waits."""
         for root in roots:
             while root.queue or self._store.cache.wake_followers(root):
@@ -246,7 +280,7 @@ class Harness:
                     if not run.attempts:
                         self._send_given_signals(run)
                     attempt = Attempt(run, self._store, self._reads)
-                    await attempt.make(self.tenant, lose=run.losses < self.lose_attempts)
+                    await attempt.make(self.tenant, states, lose=run.losses < self.lose_attempts)
 
     def _send_given_signals(self, run: Run) -> None:
         for name, values in self._signals.items():
@@ -274,26 +308,18 @@ def _never_signalled(root: Fanout) -> str:
     )
 
 
-def _tasks(target: Target, inputs: Iterable[Any]) -> list[dict[str, Any]]:
-    name = _name_of(target)
-    return [{"capabilityName": name, "input": each} for each in inputs]
-
-
-def _name_of(target: Target) -> str:
-    if isinstance(target, str):
-        return target
-    for each in reversed(declared):
-        if each.function is target:
-            return each.name
-    raise TypeError(f"{target!r} is not a capability. Declare it with @capability, or give a name.")
+def _task(target: Named, input: Any) -> list[dict[str, Any]]:
+    return Target.of(target).tasks([input])
 
 
 def _stub(name: str, function: Callable[..., Any]) -> Capability:
-    """It keeps the options and the input's schema and type of the capability that it replaces."""
+    """It keeps the options, the schemas and the types of the capability that it replaces."""
     real = next((each for each in reversed(declared) if each.name == name), None)
     if real is None:
         capability(name)(function)
         return declared.pop()
     stub = dataclasses.replace(real, function=function)
-    stub.input_type = real.input_type
+    stub.input_schema, stub.output_type = real.input_schema, real.output_type
+    if len(stub.input_parameters) < 2:
+        stub.input_type = real.input_type
     return stub

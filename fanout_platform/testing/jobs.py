@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import AsyncIterable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
 
 from fanout_platform.client.inputs import source_of
+from fanout_platform.contracts.base import Output
 from fanout_platform.contracts.fanouts import PAGE_SIZE, Aggregate, DispatchRequest, Task
 from fanout_platform.contracts.jobs import (
     MOST_INPUTS,
@@ -16,6 +17,8 @@ from fanout_platform.contracts.jobs import (
 from fanout_platform.contracts.runs import Result
 from fanout_platform.data import payloads
 from fanout_platform.errors import Conflict
+from fanout_platform.sdk.mapping import Target
+from fanout_platform.sdk.signatures import AggregateOptions
 from fanout_platform.testing.records import Fanout, Run
 from fanout_platform.testing.store import Store
 
@@ -51,7 +54,7 @@ class StoredJob:
         return bool(self.fanout.verdict) or self.fanout.timed_out or self.fanout.over_budget
 
 
-class Job:
+class Job(Generic[Output]):
     """It serves both `for` and `async for`."""
 
     def __init__(
@@ -59,11 +62,13 @@ class Job:
         harness: "Harness",
         store: Store,
         stored: StoredJob,
+        target: Target,
         inputs: Iterable[Any] | AsyncIterable[Any],
         ordered: bool,
     ) -> None:
         self._harness, self._store, self._stored, self._ordered = harness, store, stored, ordered
         self._fanout: Fanout = stored.fanout
+        self._target = target
         self._source: Any = source_of(inputs)
         self.fanout_id, self.sent, self.exhausted = self._fanout.fanout_id, 0, False
         self._page: list[Run] = []
@@ -74,7 +79,7 @@ class Job:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Result:
+    def __next__(self) -> Result[Output]:
         if not (self._ready or self._has_ended):
             with self._sending(StopIteration):
                 while self._take(next(self._source)):
@@ -85,7 +90,7 @@ class Job:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Result:
+    async def __anext__(self) -> Result[Output]:
         if not (self._ready or self._has_ended):
             is_async = isinstance(self._source, AsyncIterable)
             with self._sending(StopIteration, StopAsyncIteration):
@@ -94,8 +99,9 @@ class Job:
             await self._harness._arun_out(self._fanout, to_the_end=True)
         return self._next(StopAsyncIteration)
 
-    def aggregate(self, **options: Any) -> Aggregate:
-        return self._harness.aggregate(self.fanout_id, **{"limit": PAGE_SIZE} | options)
+    def aggregate(self, **options: Unpack[AggregateOptions]) -> Aggregate:
+        options.setdefault("limit", PAGE_SIZE)
+        return self._harness.aggregate(self.fanout_id, **options)
 
     def close(self) -> None:
         self._has_ended, self._error = True, None
@@ -148,6 +154,6 @@ class Job:
             self._ready.extend(order)
             self._page = []
         if self._ready:
-            return self._harness.result(self._ready.popleft().run_id)
+            return self._target.typed_record(self._harness.result(self._ready.popleft().run_id))
         error, self._error = self._error, None
         raise error or end

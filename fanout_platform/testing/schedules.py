@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from fanout_platform.contracts import schedules as contract
 from fanout_platform.contracts.fanouts import DispatchRequest
@@ -13,6 +13,7 @@ from fanout_platform.contracts.schedules import CreateScheduleRequest, Firing
 from fanout_platform.data import payloads
 from fanout_platform.data.cron import Cron
 from fanout_platform.errors import FanoutError
+from fanout_platform.sdk.signatures import ScheduleOptions
 from fanout_platform.testing.clock import Clock
 from fanout_platform.testing.records import Fanout
 
@@ -38,7 +39,7 @@ class Schedules:
         self._clock, self._admit, self._dispatch = clock, admit, dispatch
         self._by_name: dict[str, Schedule] = {}
 
-    def create(self, name: str, **fields: Any) -> contract.Schedule:
+    def create(self, name: str, **fields: Unpack[ScheduleOptions]) -> contract.Schedule:
         request = CreateScheduleRequest.parse(
             CreateScheduleRequest.without_nulls({"name": name, **fields})
         )

@@ -45,7 +45,7 @@ class Viewer:
         rows = Capability.objects.filter(Q(tenant=None) | Q(tenant__in=self.tenants))
         return {
             each.id: each
-            for each in rows.defer("input_schema").order_by("name")
+            for each in rows.defer("input_schema", "output_schema").order_by("name")
             if any(is_allowed(each.name, list(globs)) for globs in grants)
         }
 

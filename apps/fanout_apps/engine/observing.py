@@ -28,6 +28,8 @@ def end(attempt: Attempt, outcome: Outcome | None) -> None:
     level = logging.WARNING if problem else logging.DEBUG
     fields = attempt.log_fields() | {"outcome": word}
     logger.log(level, "An attempt ended: %s", problem or word, extra={"fields": fields})
+    if logs.shows_tracebacks and problem and isinstance(outcome, Setback):
+        logger.warning("%s", (outcome.traceback or outcome.cause).rstrip())
     if span:
         span.set_attributes({f"fanout.{_ATTRIBUTES.get(key, key)}": fields[key] for key in fields})
         tracing.end(span, problem)

@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from fanout_apps.engine.apps import BUILT_IN_CAPABILITIES
 from fanout_apps.engine.heartbeat import TICK_SECONDS, Heartbeat, Stage
+from fanout_apps.engine.runner.lifespans import lifespans_entered
 from fanout_apps.engine.runner.loop import Loop, release_shared_connections
 from fanout_apps.engine.runner.ownership import track_programs
 from fanout_apps.engine.runner.subprocesses import (
@@ -28,14 +29,19 @@ from fanout_apps.engine.scheduler.claimer import Claimer
 from fanout_apps.engine.scheduler.settler import settle_forever
 from fanout_apps.engine.store import Store
 from fanout_apps.fanouts import traffic
-from fanout_platform.bootstrap import start_background
+from fanout_platform.bootstrap import BEFORE_SERVING, start_background
 from fanout_platform.data.summaries import clip_bytes
 from fanout_platform.db.base import DatabaseWrapper
 from fanout_platform.db.connections import pool_the_projects_connections
 from fanout_platform.errors import FanoutError
-from fanout_platform.observability import capture, tracing
+from fanout_platform.observability import capture, logs, tracing
 from fanout_platform.sdk.capabilities import Capability
-from fanout_platform.sdk.loading import load_capabilities, loading, modules_of_django_apps
+from fanout_platform.sdk.loading import (
+    load_capabilities,
+    loading,
+    modules_of_django_apps,
+    users_traceback,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -63,25 +69,31 @@ def work(
         track_programs()
         capture.start_in_worker()
         store = make_store()
-        capabilities = store.register(_load(sources, store), since, slots)
+        declared = _load(sources, store)
         capture.start()
         DatabaseWrapper.in_worker = True
         pool_the_projects_connections()
         start_background(loops=not store.is_remote)
-        gc.freeze()
         loop = Loop()
-        serving = loop.create_task(
-            _serve(store, heartbeat, supervisor, capabilities, slots, isolated)
-        )
-        while not serving.done():
-            with suppress(SystemExit, KeyboardInterrupt):  # from a task that a capability started
-                loop.run_until_complete(serving)
-        serving.result()
+        with lifespans_entered(loop, heartbeat):
+            capabilities = store.register(declared, since, slots)
+            gc.freeze()
+            for prepare in BEFORE_SERVING:
+                prepare()
+            serving = loop.create_task(
+                _serve(store, heartbeat, supervisor, capabilities, slots, isolated)
+            )
+            while not serving.done():
+                with suppress(SystemExit, KeyboardInterrupt):  # from a task that a run started
+                    loop.run_until_complete(serving)
+            serving.result()
         traffic.backlog.flush()
         heartbeat.stage = Stage.DONE
     except BaseException as error:
         if not isinstance(error, FanoutError):
             logger.exception("A worker process failed")
+        elif error.__cause__ and (logs.shows_tracebacks or error.code == "lifespan_failed"):
+            logger.error("%s", users_traceback(error.__cause__))
         detail = error.detail if isinstance(error, FanoutError) else repr(error)
         heartbeat.complaint, heartbeat.stage = clip_bytes(detail, 4000).encode(), Stage.BROKEN
     _exit()

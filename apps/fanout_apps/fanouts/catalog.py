@@ -66,6 +66,7 @@ def publish(
                 | {
                     "description": clip(each.description, LONGEST_DESCRIPTION),
                     "input_schema": payloads.dumps(each.input_schema),
+                    "output_schema": payloads.dumps(each.output_schema),
                     "throttle": throttles[each.limit_key],
                     "published_at": since,
                 },
@@ -148,7 +149,10 @@ def capabilities(caller: Caller, request: CapabilitiesRequest) -> Catalog:
     limits = Organization.objects.get(tenants=caller.tenant_id)
     entries = [
         CatalogEntry.from_row(
-            row, input_schema=json.loads(row.input_schema), workers=offers[row.id]
+            row,
+            input_schema=json.loads(row.input_schema),
+            output_schema=json.loads(row.output_schema),
+            workers=offers[row.id],
         )
         for row in offered_to(caller.tenant_id)
     ]

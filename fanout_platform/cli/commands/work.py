@@ -108,7 +108,12 @@ def reject(approval_id: str, note: Note = None, hash: Hash = None, tenant: Tenan
     _decide(tenant, approval_id, "reject", note=note, hash=hash)
 
 
-def _decide(tenant: str | None, approval_id: str, decision: str, **options: str | None) -> None:
+def _decide(
+    tenant: str | None,
+    approval_id: str,
+    decision: Literal["approve", "reject"],
+    **options: str | None,
+) -> None:
     with connect(tenant) as client:
         try:
             decided = client.approvals.decide(approval_id, decision, **options)

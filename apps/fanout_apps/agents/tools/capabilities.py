@@ -19,7 +19,6 @@ from fanout_apps.fanouts.catalog import is_allowed, visible_to
 from fanout_apps.fanouts.models import Capability, Fanout
 from fanout_apps.tenants.models import Organization
 from fanout_platform import Context, Fail, FanoutError, Retry
-from fanout_platform.data import payloads
 from fanout_platform.sdk import capabilities
 from fanout_platform.sdk.outcomes import cause_of
 
@@ -67,7 +66,7 @@ async def call_in_place(local: capabilities.Capability, value: Any, ctx: Context
             raise ToolRefusal(str(refusal)) from refusal
         except (Exception, SystemExit) as error:
             raise ToolError(cause_of(error)) from error
-    return json.loads(payloads.serialize(output, "The output", payloads.MAX_OUTPUT_BYTES))
+    return json.loads(local.serialize_output(output))
 
 
 async def _call(

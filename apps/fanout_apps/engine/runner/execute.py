@@ -77,7 +77,7 @@ def _conclude(attempt: Attempt, output: Any) -> Outcome:
     if attempt.interruption:
         return _raised(attempt, attempt.interruption)
     try:
-        text = payloads.serialize(output, "The output", payloads.MAX_OUTPUT_BYTES)
+        text = attempt.capability.serialize_output(output)
     except FanoutError as refusal:
         return Setback(attempt.run, attempt.number, Kind.INVALID, cause_of(refusal))
     if not isinstance(output, (dict, str, list)):  # a model's summary is in its JSON form

@@ -46,7 +46,10 @@ LONGEST_BACKOFF_SECONDS = 5
 def supervise(
     sources: list[str], processes: int, concurrency: int, link: Link | None = None
 ) -> None:
-    """Run workers until SIGTERM or Ctrl-C, then drain them. A second signal ends the drain."""
+    """Run workers until SIGTERM or Ctrl-C, then drain them. A second signal ends the drain.
+
+    After SIGUSR1 they claim nothing more either, but their runs take as long as they need.
+    """
     link = link or PostgresLink()
     started_at = link.start()
     ignore_the_projects_cluster()
@@ -71,21 +74,26 @@ class Supervisor(Sentinel):  # type: ignore[misc]
         self.renewer = Renewer(link, self._ids)
         self.stop_signals = self.isolated_runs = 0
         self.tend_at = self.spawn_at = self.backoff = 0.0
-        self.has_served = False
+        self.has_served = self.is_retiring = False
         for signum in (signal.SIGTERM, signal.SIGINT):
             signal.signal(signum, self._on_stop_signal)
         signal.signal(signal.SIGTSTP, self._on_ctrl_z)
+        signal.signal(signal.SIGUSR1, self._retire_all)
+
+    @property
+    def is_leaving(self) -> bool:
+        return bool(self.stop_signals or self.is_retiring)
 
     def guard(self) -> None:
         self.renewer.start()
         try:
-            while self.workers or not self.stop_signals:
+            while self.workers or not self.is_leaving:
                 if self.renewer.refusal:
                     raise self.renewer.refusal
                 self._watch_processes()
                 self._tend()
                 pause = GUARD_SECONDS
-                if not self.stop_signals:
+                if not self.is_leaving:
                     self._retire_stuck()
                     self._fill_pool()
                     pause = min(pause, self.link.fire_timers())
@@ -121,6 +129,11 @@ class Supervisor(Sentinel):  # type: ignore[misc]
     def _on_stop_signal(self, *_: object) -> None:
         self.stop_signals += 1
 
+    def _retire_all(self, *_: object) -> None:
+        self.is_retiring = True
+        for worker in self.workers:
+            worker.heartbeat.retiring = True
+
     def _on_ctrl_z(self, *_: object) -> None:
         """Suspend the workers too. Ctrl-Z misses them, and nobody would renew what they claim."""
         for worker in self.workers:
@@ -132,7 +145,8 @@ class Supervisor(Sentinel):  # type: ignore[misc]
     def _watch_processes(self) -> None:
         self.has_served |= any(each.heartbeat.beat for each in self.workers)
         for worker in list(self.workers):
-            if self.stop_signals:
+            # One that is still starting holds no run, and may be stuck in an import.
+            if self.stop_signals or (self.is_retiring and not worker.heartbeat.beat):
                 worker.heartbeat.drain()
             if not worker.process.is_alive():
                 self._bury(worker)
@@ -147,7 +161,7 @@ class Supervisor(Sentinel):  # type: ignore[misc]
         if worker.heartbeat.stage == Stage.DONE or worker.killed:
             return
         cause = worker.heartbeat.complaint.decode() or f"Worker {worker.process.pid} {worker.fate}."
-        if not self.has_served:
+        if not (self.has_served or self.is_leaving):
             raise FanoutError("worker_failed", cause)
         logger.warning("%s", cause)
         broken = worker.heartbeat.stage != Stage.READY

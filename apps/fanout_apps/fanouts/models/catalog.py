@@ -66,6 +66,7 @@ class Capability(models.Model):
     name = models.TextField()
     description = models.TextField()
     input_schema = models.TextField()
+    output_schema = models.TextField(db_default="{}")
     timeout = models.FloatField()
     max_attempts = models.IntegerField()
     retries = models.IntegerField()
