@@ -73,9 +73,14 @@ class Child:
 
 
 def start_worker(
-    sources: list[str], processes: int, concurrency: int, log: IO[bytes] | None = None
+    sources: list[str],
+    processes: int,
+    concurrency: int,
+    log: IO[bytes] | None = None,
+    *,
+    reload: bool = False,
 ) -> Child:
-    options = [f"--capabilities={source}" for source in sources]
+    options = [f"--capabilities={source}" for source in sources] + ["--reload"] * reload
     return Child(
         "worker", *options, f"--processes={processes}", f"--concurrency={concurrency}", log=log
     )
@@ -89,7 +94,7 @@ def worker_pids(child: Child) -> list[int]:
     from fanout_apps.fanouts.models import Worker
 
     live = set(Worker.live.values_list("name", flat=True))
-    pids = [each.pid for each in psutil.Process(child.process.pid).children()]
+    pids = [each.pid for each in psutil.Process(child.process.pid).children(recursive=True)]
     return [pid for pid in pids if f"{socket.gethostname()}:{pid}" in live]
 
 

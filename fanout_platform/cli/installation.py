@@ -42,6 +42,7 @@ class Installation:
     processes: int  # 0 means as many as the cores and the database allow
     concurrency: int
     graph: bool
+    reload: bool = False
     servers: list[EmbeddedServer] = field(default_factory=list)
     children: list[Child] = field(default_factory=list)
     stopping: bool = False
@@ -83,7 +84,8 @@ class Installation:
 
     def _start_children(self) -> None:
         self.children.append(Child("serve", f"--host={self.host}", f"--port={self.port}"))
-        self.children.append(worker := start_worker(self.sources, self.processes, self.concurrency))
+        worker = start_worker(self.sources, self.processes, self.concurrency, reload=self.reload)
+        self.children.append(worker)
         make_key()
         wait_until(
             lambda: len(worker_pids(worker)) >= self.processes and self._serves(), self.children

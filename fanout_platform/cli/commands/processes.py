@@ -30,6 +30,9 @@ Processes = Annotated[
     ),
 ]
 Concurrency = Annotated[int, Option(min=1, max=100_000, help="Runs at once in each process.")]
+Reload = Annotated[
+    bool, Option("--reload", help="For development: pick up edits, and print every traceback.")
+]
 
 
 def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
@@ -44,9 +47,16 @@ def worker(
     workloads: Workloads = None,
     processes: Processes = None,
     concurrency: Concurrency = 100,
+    reload: Reload = False,
 ) -> None:
     """Run capabilities. SIGTERM or Ctrl-C lets those in hand finish first."""
+    options = locals() | {"workloads": None, "reload": False}
     offer_workloads(workloads or [])
+    if reload:
+        from fanout_platform.cli.reloading import Reloader
+
+        Reloader(options).run()
+        return
     set_up()
     from fanout_apps.engine.supervisor.supervisor import supervise
 
@@ -61,12 +71,13 @@ def up(
     processes: Processes = None,
     concurrency: Concurrency = 100,
     graph: Annotated[bool, Option("--graph", help="Run Neo4j too. It needs 1 GB more.")] = False,
+    reload: Reload = False,
 ) -> None:
     """Run everything on this machine: database, web and workers. Ctrl-C stops it all."""
     from fanout_platform.cli.installation import Installation
 
     offer_workloads(workloads or [])
-    Installation(host, port, capabilities or [], processes or 0, concurrency, graph).run()
+    Installation(host, port, capabilities or [], processes or 0, concurrency, graph, reload).run()
 
 
 def down() -> None:
