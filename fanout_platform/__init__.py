@@ -39,6 +39,7 @@ DJANGO_APPS = [
     "fanout_apps.executions",
     "fanout_apps.schedules",
     "fanout_apps.agents",
+    "fanout_apps.tasks",
     "fanout_apps.upkeep",
     "fanout_apps.api",
     "fanout_apps.console",

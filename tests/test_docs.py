@@ -23,7 +23,7 @@ ROOT = Path(__file__).parent.parent
 DOCS, COUNT = ROOT / "docs", ROOT / "examples/count.py"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 # Their Python is no script. The harness's own tests run testing.md, and tests below the others.
-APART = {"testing.md", "django.md", "webhooks.md"}
+APART = {"django-tasks.md", "testing.md", "django.md", "webhooks.md"}
 
 
 def blocks(page, languages):

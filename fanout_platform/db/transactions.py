@@ -9,7 +9,13 @@ import psycopg
 from django import db
 
 from fanout_platform.db import routing
-from fanout_platform.db.connections import borrowed_connection, current, new_connection, standing_in
+from fanout_platform.db.connections import (
+    borrowed_connection,
+    current,
+    in_transaction,
+    new_connection,
+    standing_in,
+)
 from fanout_platform.db.statements import query
 from fanout_platform.db.testing import in_test_case
 
@@ -101,6 +107,11 @@ def as_guest(*, writes: bool) -> Iterator[None]:
                 db.transaction.set_rollback(True, routing.alias())
     finally:
         _is_guest.reset(token)
+
+
+def callers_connection(*, writes: bool) -> AbstractContextManager[None]:
+    """Work as a guest if the caller has a transaction open, and else on a borrowed connection."""
+    return as_guest(writes=writes) if in_transaction() else borrowed_connection()
 
 
 @contextmanager

@@ -25,6 +25,7 @@ D = TypeVar("D", bound=declarations.Capability)
 # Executions' drivers and their private steps. Callers can neither see nor dispatch them.
 INTERNAL = "agent.execution."
 MODEL_TOKENS = "agent.model tokens"  # the limit key whose allowance all agents share
+DJANGO_TASKS = f"{INTERNAL}task/"  # then a backend's alias and a queue
 LONGEST_DESCRIPTION = 4000
 # The options of a declaration that the catalog has a column for.
 OPTIONS = [each.name for each in fields(declarations.Capability) if hasattr(Capability, each.name)]
@@ -159,8 +160,11 @@ def capabilities(caller: Caller, request: CapabilitiesRequest) -> Catalog:
     return Catalog(capabilities=entries, max_tasks=min(limits.width, limits.descendants))
 
 
-def title_of(capability: str) -> str:
+def title_of(capability: str, fanout_name: str | None = None) -> str:
     """What people are shown for an internal capability. Any other is shown by its name."""
+    if capability.startswith(DJANGO_TASKS):  # a task's fan-out is named after it
+        queue = capability.removeprefix(DJANGO_TASKS).partition("/")[2]
+        return f"task {fanout_name}" if fanout_name else f"task of the queue {queue}"
     if not capability.startswith(INTERNAL):
         return capability
     kind, _, workload = capability.removeprefix(INTERNAL).partition("/")

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from uuid import UUID
 
 from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.catalog import MODEL_TOKENS, title_of
+from fanout_apps.fanouts.catalog import DJANGO_TASKS, MODEL_TOKENS, title_of
 from fanout_apps.fanouts.models import Allowance, Fanout, Worker
 from fanout_apps.fanouts.queries.failures import causes_of
 from fanout_apps.fanouts.queries.job_input import about_input
@@ -62,7 +62,9 @@ def reasons_for(fanout: Fanout) -> list[Reason]:
     for group in SQL.rows("unfinished_runs", Unfinished, fanouts=still_open):
         code, facts = _diagnose(group, fanout.tenant_id, fleet)
         owner = _owner(group, fanout) if code in ("delayed", "max_parallel") else None
-        detail, remedy = worded(code, fanout=fanout.public_id, owner=owner, **facts)
+        detail, remedy = worded(
+            code, fanout=fanout.public_id, name=fanout.name, owner=owner, **facts
+        )
         blank = Reason(code=code, detail=detail, remedy=remedy, runs=0, run_ids=[])
         reason = reasons.setdefault(detail, blank)
         reason.runs += group.runs
@@ -223,6 +225,10 @@ LEARNING_SIZES = (
     "{capability} is held to {token_rate}, and its first runs have yet to show what one uses.",
     "Wait: each run that ends lets more start.",
 )
+NO_WORKER_FOR_TASK = (
+    "No live worker serves the queue of {capability}.",
+    "Start one with the project's settings: python manage.py fanout worker",
+)
 NO_WORKER_FOR_EXECUTION = (
     "No live worker can run {capability}.",
     "Start one, with FANOUT_MODEL set if it needs a model, and --workloads DIR if it is of a "
@@ -240,7 +246,9 @@ def worded(code: ReasonCode, capability: str, **facts: Any) -> tuple[str, str]:
     if facts.get("on_hold"):
         whom = "" if facts.get("is_own") else " for every tenant"
         return ON_HOLD.format(whom=whom, **facts), lifting(facts["key"])
-    if (title := title_of(capability)) != capability:
-        detail, remedy = NO_WORKER_FOR_EXECUTION if code == "no_worker" else (detail, remedy)
+    if (title := title_of(capability, facts.get("name"))) != capability:
+        if code == "no_worker":
+            is_task = capability.startswith(DJANGO_TASKS)
+            detail, remedy = NO_WORKER_FOR_TASK if is_task else NO_WORKER_FOR_EXECUTION
         capability = f"The {title}" if detail.startswith("{capability}") else f"the {title}"
     return detail.format(capability=capability, **facts), remedy.format(**facts)

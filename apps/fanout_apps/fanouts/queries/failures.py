@@ -74,7 +74,7 @@ def causes_of(fanout: Fanout) -> list[Reason]:
             run_ids=list(map(ids.run_id, groups[0].keys, groups[0].secrets)),
         )
 
-    reasons = [reason(_code(each), _detail(each), [each]) for each in groups[:SHOWN_CAUSES]]
+    reasons = [reason(_code(each), _detail(each, fanout), [each]) for each in groups[:SHOWN_CAUSES]]
     if rest := groups[SHOWN_CAUSES:]:
         reasons.append(reason("failed", f"Runs ended for {len(rest):,} other causes.", rest))
     return reasons
@@ -155,8 +155,8 @@ def _code(group: Cause) -> ReasonCode:
     return next((code for code in REMEDIES if code == group.kind), group.status)
 
 
-def _detail(group: Cause) -> str:
-    title = title_of(group.capability)
+def _detail(group: Cause, fanout: Fanout) -> str:
+    title = title_of(group.capability, fanout.name)
     subject = title if title == group.capability else f"The {title}"
     if group.summary == "cancelled":
         return f"{subject} was cancelled."
