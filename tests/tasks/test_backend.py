@@ -3,6 +3,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from django_tasks import task
+
+from fanout_platform.tasks import Backend
+from tests.console.conftest import visit  # noqa: F401 (a fixture)
+from tests.test_docs import DOCS, blocks
 
 ROOT = Path(__file__).parents[2]
 PROJECT = Path(__file__).with_name("project")
@@ -25,3 +30,19 @@ def test_a_project_uses_djangos_tasks_api(django, use_tz, database, processes, t
     )
     assert checks.wait() == 0, checks.log.read_text()
     assert "Ran 12 tests" in checks.log.read_text()
+
+
+@task
+def water_the_plants():
+    pass
+
+
+def test_the_documented_settings_work_and_the_console_names_the_task(visit):  # noqa: F811
+    exec(
+        [each for each in blocks(DOCS / "django-tasks.md", ["python"]) if "TASKS" in each][-1],
+        names := {},
+    )
+    result = Backend("default", names["TASKS"]["default"]).enqueue(water_the_plants, [], {})
+    root = visit("root", superuser=True)
+    for page in ("/admin/fanouts/", f"/admin/fanouts/{result.id}/"):
+        assert water_the_plants.module_path in root.get(page).text

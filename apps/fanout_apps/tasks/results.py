@@ -112,8 +112,8 @@ def local(moment: datetime | str | None) -> datetime | None:
 def read(result_id: str, alias: str, tenant: str) -> Stored:
     with callers_connection(writes=False):
         uuid = ids.parse_uuid("fan", str(result_id))
-        fanouts = Fanout.all_tenants.filter(uuid=uuid, tenant__name=tenant)
-        fanout = fanouts.only("started_at").first() if uuid else None
+        fanouts = Fanout.all_tenants.filter(tenant__name=tenant).only("started_at")
+        fanout = fanouts.filter(uuid=uuid).first() if uuid else None
         runs = Run.all_tenants.filter(capability__name__startswith=DJANGO_TASKS)
         runs = runs.select_related("claimed_by")
         if not (fanout and (run := runs.filter(id=ids.first_run_key(fanout.id)).first())):
