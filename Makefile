@@ -6,7 +6,7 @@ DJANGO6_VERSION := 6.1.4
 # Each process takes whole files, in the order that tests/conftest.py gives them.
 PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: bench chaos chaos-tools django6 install demo up test pytest quick bytecode lint format lock chromium screenshot reference signatures
+.PHONY: bench chaos chaos-tools django6 install demo up test pytest quick bytecode lint format lock node chromium screenshot reference signatures
 
 install: $(INSTALLED)
 
@@ -39,7 +39,7 @@ up: install
 test: bytecode chromium chaos-tools
 	$(MAKE) --no-print-directory -j 2 lint pytest
 
-pytest: bytecode django6
+pytest: bytecode django6 node
 	$(PYTEST)
 
 quick: bytecode
@@ -59,6 +59,15 @@ chromium:
 		$(APT_INSTALL) chromium > /dev/null; \
 	} || echo "The browser tests need Chromium. Install it (sudo apt-get install chromium)," \
 		"or set CHROMIUM to the path of Chrome or Chromium."
+
+# The tests use a published MCP server and the official client of MCP's Tasks extension.
+node: tests/node/node_modules/installed
+
+tests/node/node_modules/installed: tests/node/package-lock.json
+	@command -v npm > /dev/null || { $(APT_INSTALL) nodejs npm > /dev/null; } || \
+		echo "Some tests need Node: sudo apt-get install nodejs npm"
+	cd tests/node && npm ci --silent --ignore-scripts --no-audit --no-fund
+	touch $@
 
 chaos-tools:
 	@PATH="$$PATH:/usr/sbin"; command -v pgbouncer > /dev/null && command -v ip > /dev/null || { \

@@ -12,6 +12,7 @@ from fanout_platform.contracts.fanouts import (
     DISPATCH,
     STATUS,
     AggregateRequest,
+    Status,
     StatusRequest,
 )
 from fanout_platform.errors import FanoutError
@@ -50,6 +51,9 @@ async def _keep_reporting(call: Call, request: Any, report: Report) -> None:
 async def _describe(call: Call, fanout_id: str | None) -> str:
     if fanout_id is None:
         return "Still running"
-    now = await call(STATUS, StatusRequest(fanout_id=fanout_id))
+    return how_far(await call(STATUS, StatusRequest(fanout_id=fanout_id)))
+
+
+def how_far(now: Status) -> str:
     ended = now.completed_children + now.failed_children + now.cancelled_children
     return f"{ended:,} of {now.total_children:,} children have ended"

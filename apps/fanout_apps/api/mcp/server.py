@@ -11,6 +11,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
+from fanout_apps.api.mcp import tasks
 from fanout_apps.api.mcp.json_text import decode_inputs
 from fanout_apps.api.mcp.progress import Call, call_with_progress
 from fanout_apps.api.mcp.tools import TOOLS, definition, request_from
@@ -35,16 +36,29 @@ def build_server(
     call_for: Callable[[Context], Call],
     serialize: Serialize = lambda operation, request, reply: payloads.dumps(reply.wire()),
 ) -> Server[Any]:
-    async def call_tool(
-        context: Context, params: types.CallToolRequestParams
+    def result_of(
+        operation: Operation[Any], request: Request, reply: Reply
     ) -> types.CallToolResult:
+        return _result(serialize(operation, request, reply), is_error=False)
+
+    async def call_tool(context: Context, params: types.CallToolRequestParams) -> Any:
         try:
-            text = serialize(*await _answer(context, call_for(context), params))
+            call = call_for(context)
+            operation, request = await _parse(call, params)
+            if tasks.is_wanted(context, operation, request):
+                request = request.model_copy(update={"wait_seconds": 0})
+                if not (reply := await call(operation, request)).finished:
+                    return await tasks.create(call, request, reply)
+            elif getattr(request, "wait_seconds", 0) and "progress_token" in (context.meta or {}):
+                report = context.session.report_progress
+                reply = await call_with_progress(call, operation, request, report)
+            else:
+                reply = await call(operation, request)
+            return result_of(operation, request, reply)
         except FanoutError as error:
             return _result(str(error).encode(errors="backslashreplace").decode(), is_error=True)
-        return _result(text, is_error=False)
 
-    return Server(
+    server = Server(
         "fanout",
         version=version("fanout-platform"),
         instructions=INSTRUCTIONS,
@@ -53,6 +67,8 @@ def build_server(
         # No argument travels in a header, so the SDK need not list the tools on every call.
         get_tool_input_schema=lambda name: None,
     )
+    tasks.serve(server, call_for, result_of)
+    return server
 
 
 def serve_stdio(client: AsyncClient) -> None:
@@ -73,18 +89,13 @@ async def _list_tools(context: Context, params: object) -> types.ListToolsResult
     return types.ListToolsResult(tools=[types.Tool(**definition(name)) for name in TOOLS])
 
 
-async def _answer(
-    context: Context, call: Call, params: types.CallToolRequestParams
-) -> tuple[Operation[Any], Request, Reply]:
+async def _parse(call: Call, params: types.CallToolRequestParams) -> tuple[Operation[Any], Request]:
     if not (operation := TOOLS.get(params.name)):
         detail = f"There is no tool {clip(params.name, 80)!r}. The tools are {', '.join(TOOLS)}."
         raise NotFound("unknown_tool", detail)
     request = request_from(operation, params.arguments or {})
     await decode_inputs(request, call)
-    if getattr(request, "wait_seconds", 0) and "progress_token" in (context.meta or {}):
-        report = context.session.report_progress
-        return operation, request, await call_with_progress(call, operation, request, report)
-    return operation, request, await call(operation, request)
+    return operation, request
 
 
 def _result(text: str, *, is_error: bool) -> types.CallToolResult:
