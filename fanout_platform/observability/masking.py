@@ -62,10 +62,11 @@ def mask_within(value: Any) -> Any:
 class Masker:
     """Masks many texts with one look at the environment, which is the slow part."""
 
-    def __init__(self) -> None:
+    def __init__(self, *others: tuple[str, str]) -> None:
+        """`others` are more names and values, such as those that another program is given."""
         # It is read each time, because users' code may load a .env file at any moment.
         environment = tuple((name, os.environ.get(name, "")) for name in os.environ)
-        self.spellings, self.pattern = _secrets_of(environment)
+        self.spellings, self.pattern = _secrets_of(environment + others)
 
     def mask(self, text: str) -> str:
         return str(_masked(text, self.pattern))

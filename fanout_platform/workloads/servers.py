@@ -17,7 +17,7 @@ Variable = Annotated[str, matching(VARIABLE, "must be the name of an environment
 Command = Annotated[str, Field(min_length=1)]
 
 
-def _check_url(url: str) -> str:
+def check_url(url: str) -> str:
     parts = urlsplit(url)
     addressed = parts.hostname and parts.port != 0 and not re.search(r"\s", url)
     if parts.scheme not in ("http", "https") or not addressed:
@@ -82,7 +82,7 @@ class _Auth(Frozen):
 
 class _HttpEntry(Frozen):
     transport: str
-    url: Annotated[str, AfterValidator(_check_url)]
+    url: Annotated[str, AfterValidator(check_url)]
     auth: _Auth | None = None
 
 
@@ -99,7 +99,11 @@ class _McpFile(Frozen):
 
 
 def read_servers(source: Source) -> dict[str, Server]:
-    entries = source.validate(_McpFile, parse_json(source)).servers
+    return servers_in(source, parse_json(source))
+
+
+def servers_in(source: Source, document: Any) -> dict[str, Server]:
+    entries = source.validate(_McpFile, document).servers
     return {name: _server(source, name, entry) for name, entry in entries.items()}
 
 

@@ -13,6 +13,7 @@ import pytest
 from fanout_apps.agents.tools import servers
 from fanout_apps.agents.tools.tool import ToolError, as_text
 from fanout_platform.errors import Unavailable
+from fanout_platform.tools.session import Session, target_of
 from fanout_platform.workloads import HttpServer
 from fanout_platform.workloads.servers import StdioServer
 from tests.agents.conftest import LEDGER
@@ -44,8 +45,8 @@ def use(ledger, monkeypatch):
         if way == "stdio":
             arguments = (str(LEDGER), str(ledger.calls))
             server = StdioServer(name="ledger", command="python", args=arguments)
-        async with aclosing(servers.Session(server, Path())) as session:
-            tools = {tool.name: tool for tool in await session.tools()}
+        async with aclosing(Session(target_of(server, Path()))) as session:
+            tools = {tool.name: tool for tool in await servers.tools_of(session)}
             return await conversation(lambda name, **given: tools[name].call(given, "key"))
 
     return lambda conversation, way="http": asyncio.run(connected(conversation, way))

@@ -23,6 +23,14 @@ Workloads = Annotated[
     list[Path] | None,
     Option(metavar="DIR", help="A workload's folder, or a folder of them; repeatable."),
 ]
+Tools = Annotated[
+    list[Path] | None,
+    Option(
+        metavar="MCP_JSON",
+        envvar="FANOUT_TOOLS",
+        help="MCP servers whose tools become capabilities; repeatable.",
+    ),
+]
 Processes = Annotated[
     int | None,
     Option(
@@ -45,6 +53,7 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
 def worker(
     capabilities: Capabilities = None,
     workloads: Workloads = None,
+    tools: Tools = None,
     processes: Processes = None,
     concurrency: Concurrency = 100,
     reload: Reload = False,
@@ -57,6 +66,10 @@ def worker(
 
         Reloader(options).run()
         return
+    if tools:
+        from fanout_platform.tools.capabilities import declare_tools
+
+        declare_tools(tools)
     set_up()
     from fanout_apps.engine.supervisor.supervisor import supervise
 
@@ -66,6 +79,7 @@ def worker(
 def up(
     capabilities: Capabilities = None,
     workloads: Workloads = None,
+    tools: Tools = None,
     host: Host = "127.0.0.1",
     port: Port = 8000,
     processes: Processes = None,
@@ -77,6 +91,11 @@ def up(
     from fanout_platform.cli.installation import Installation
 
     offer_workloads(workloads or [])
+    if tools:
+        from fanout_platform.tools.mcp_json import read_files
+
+        read_files(tools)  # a mistake is refused before anything starts
+        os.environ["FANOUT_TOOLS"] = os.pathsep.join(map(str, tools))
     Installation(host, port, capabilities or [], processes or 0, concurrency, graph, reload).run()
 
 

@@ -1,0 +1,1 @@
+"""The client of outside MCP servers, for specialists and for `--tools`."""
