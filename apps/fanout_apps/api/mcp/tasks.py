@@ -40,6 +40,7 @@ SHORTEST_POLL_MS, LONGEST_POLL_MS = 250, 5000
 Context = ServerRequestContext[Any, Any]
 ResultOf = Callable[[Operation[Any], Request, Reply], types.CallToolResult]
 Json = dict[str, Any]
+Method = Callable[[Call, "Task"], Awaitable[Json]]
 
 
 class TaskParams(types.RequestParams):
@@ -86,9 +87,7 @@ async def create(call: Call, request: Any, started: Aggregate | Execution) -> Js
 
 
 def serve(server: Server[Any], call_for: Callable[[Context], Call], result_of: ResultOf) -> None:
-    async def handle(
-        method: Callable[[Call, Task], Awaitable[Json]], context: Context, params: TaskParams
-    ) -> Json:
+    async def handle(method: Method, context: Context, params: TaskParams) -> Json:
         require_client_extension(context, EXTENSION)
         try:
             return await method(call_for(context), Task.parse(params.task_id))
@@ -97,12 +96,14 @@ def serve(server: Server[Any], call_for: Callable[[Context], Call], result_of: R
             raise MCPError(_code_of(error), message) from None
 
     server.extensions[EXTENSION] = {}
+    methods: dict[str, Method]
     methods = {"get": partial(_get, result_of), "update": _update, "cancel": _cancel}
     for name, method in methods.items():
         server.add_request_handler(f"tasks/{name}", TaskParams, partial(handle, method))
 
 
 async def _get(result_of: ResultOf, call: Call, task: Task) -> Json:
+    operation: Operation[Any]
     request: Request
     if task.work_id.startswith("exe_"):
         fields = {"executionId": task.work_id, "maxBytes": task.max_bytes}
