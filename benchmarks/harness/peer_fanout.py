@@ -45,6 +45,11 @@ def sync_child(job: dict[str, Any]) -> dict[str, Any]:
     return work(job)
 
 
+@capability("bench.cached", cache="1d")
+async def cached(job: dict[str, Any]) -> dict[str, Any]:
+    return await awork(job)
+
+
 @capability("bench.limited", concurrency=10)
 async def limited(job: dict[str, Any]) -> dict[str, Any]:
     return await awork(job)

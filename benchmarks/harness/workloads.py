@@ -31,15 +31,17 @@ def verify(results, batch):
         raise RuntimeError(f"results differ: {len(results)} stored, {len(wanted)} wanted")
 
 
-def timed(peer: Peer, batches):
+def timed(peer: Peer, batches, texts=None):
     """Seconds from the first dispatch until the last result is stored."""
     start = time.perf_counter()
     handles = [peer.dispatch(batch) for batch in batches]
     for handle in handles:
         peer.wait(handle)
     seconds = time.perf_counter() - start
-    for handle, batch in zip(handles, batches, strict=True):
-        verify(peer.read(handle), batch)
+    for number, (handle, batch) in enumerate(zip(handles, batches, strict=True)):
+        verify(results := peer.read(handle), batch)
+        if texts and sorted(each["text"] for each in results) != texts[number]:
+            raise RuntimeError("a child ran again")
     return seconds
 
 
@@ -103,6 +105,19 @@ def _die_halfway(peer):
 def peak_mb(pids):
     statuses = (Path(f"/proc/{pid}/status").read_text() for pid in pids)
     return round(sum(int(each.split("VmHWM:")[1].split()[0]) for each in statuses) / 1024)
+
+
+def cached(peer, workers):
+    """As w1, where every child has run before. A child's text is random, so a miss shows."""
+    fanouts, width = opt("fanouts", 50), opt("width", 100)
+    batches = [jobs(width) for _ in range(fanouts)]
+    handles = [peer.dispatch(batch) for batch in batches]
+    for handle in handles:
+        peer.wait(handle)
+    texts = [sorted(each["text"] for each in peer.read(handle)) for handle in handles]
+    runs = [timed(peer, batches, texts) for _ in range(opt("runs", 3))]
+    rates = [round(fanouts * width / seconds) for seconds in runs]
+    return {"value": statistics.median(rates), "unit": "children/s", "runs": rates}
 
 
 def w2(peer, workers):
@@ -233,6 +248,7 @@ def idle(peer, workers):
 WORKLOADS = {
     "w1": (w1, {}),
     "imap": (imap, {"default_limits": True}),
+    "cached": (cached, {"shape": "cached"}),
     "w2": (w2, {"parent_poll": 0.002}),
     "w3": (w3, {}),
     "w4": (w4, {"tuned": False}),
