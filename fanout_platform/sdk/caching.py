@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -52,7 +53,7 @@ class Caching:
             raise ValueError(f"cache_key must be a function of the input, not {cache_key!r}")
         self.cache_key = cache_key
         self._seconds = None if isinstance(cache, PerTask) else _seconds_in(cache)
-        self._code = _digest([name, version, _code_of(function), cache_key and _code_of(cache_key)])
+        self._code = _digest([name, version, _codes(function), cache_key and _codes(cache_key)])
         # Workers with different editions may disagree on what a hit is, so the newest decide.
         self.edition = _digest([self._code, self._seconds or repr(cache)])
 
@@ -87,6 +88,17 @@ def _seconds_in(cache: object) -> float:
             f'cache is how long to keep an output, as in "7d" (s, m, h, d or w), not {cache!r}'
         )
     return min(span, durations.LONGEST).total_seconds()
+
+
+def _codes(function: Callable[..., Any]) -> list[Any]:
+    """Its code and that of the functions it closes over, as a wrapper without `wraps` does."""
+    functions = [function]
+    for each in functions:
+        for cell in getattr(inspect.unwrap(each), "__closure__", None) or ():
+            with suppress(ValueError):  # the name is not bound yet
+                if inspect.isfunction(inner := cell.cell_contents) and inner not in functions:
+                    functions.append(inner)
+    return list(map(_code_of, functions))
 
 
 def _code_of(function: Any) -> Any:

@@ -68,6 +68,13 @@ def test_what_misses(key_of, old, new, hits):
     assert (key_of(SOURCE) == key_of(SOURCE.replace(old, new))) is hits
 
 
+def test_an_edit_below_a_wrapper_that_hides_the_function_misses(key_of):
+    hidden = SOURCE.replace(
+        "functools.wraps(function)(lambda **given: function(**given))", "lambda doc: function(doc)"
+    )
+    assert key_of(hidden) != key_of(hidden.replace("good", "bad"))
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
