@@ -36,8 +36,8 @@ WAIT_REASONS = [
     ("sleeping", "Sleep"),
     ("awaiting_signal", "Signal"),
     ("delayed", "Delayed"),
-    ("checking_cache", "Lookup"),
-    ("awaiting_equal", "Equal"),
+    ("checking_cache", "Cache lookup"),
+    ("awaiting_equal", "Equal task"),
 ]
 FOLLOWS = Q(follows=True)
 # As in the table of runs: an output of a few KB stays in its row, and is not compressed slowly.

@@ -30,8 +30,8 @@ class Run(TenantOwned):
         SLEEP = "sleeping"
         SIGNAL = "awaiting_signal"
         DELAYED = "delayed"
-        LOOKUP = "checking_cache"
-        EQUAL = "awaiting_equal"
+        LOOKUP = "checking_cache", "Cache lookup"
+        EQUAL = "awaiting_equal", "Equal task"
 
     id = models.BigIntegerField(primary_key=True)
     secret = models.BigIntegerField()
