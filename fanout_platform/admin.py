@@ -73,6 +73,21 @@ def restore(file: Path | str) -> None:
 
 
 @with_database
+def publish_capabilities(*sources: str) -> list[str]:
+    """Put each app's capabilities, and those of these files or modules, in the catalog.
+
+    A worker does so when it starts. This is for tests that dispatch with no worker running.
+    """
+    from fanout_apps.engine.apps import BUILT_IN_CAPABILITIES
+    from fanout_apps.fanouts.catalog import publish
+    from fanout_platform.sdk.loading import load_capabilities, modules_of_django_apps
+
+    declared = load_capabilities([*BUILT_IN_CAPABILITIES, *modules_of_django_apps(), *sources])
+    publish(list(declared.values()))
+    return sorted(declared)
+
+
+@with_database
 def create_tenant(name: str) -> Tenant:
     """Make the tenant ORG/WORKSPACE, and its organization, unless they exist."""
     from fanout_apps.tenants import accounts

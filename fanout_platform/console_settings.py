@@ -4,6 +4,7 @@ import os
 import re
 from datetime import timedelta
 
+from fanout_platform.defaults import API_PATHS
 from fanout_platform.errors import FanoutError
 
 _prefix = ("/" + os.environ.get("FANOUT_PATH_PREFIX", "").strip("/")).rstrip("/")
@@ -18,9 +19,8 @@ if not re.fullmatch(
     )
 FORCE_SCRIPT_NAME = _prefix or None
 
-FANOUT_API_PATHS = r"/(v1/|(v1|mcp/?|metrics|healthz|readyz)$)"
 # Probes and programs inside the network call the API over plain HTTP, and follow no redirect.
-SECURE_REDIRECT_EXEMPT = ["^" + f"{_prefix}{FANOUT_API_PATHS}".removeprefix("/")]
+SECURE_REDIRECT_EXEMPT = ["^" + f"{_prefix}{API_PATHS}".removeprefix("/")]
 
 STATIC_URL = f"{_prefix}/admin/static/"
 SERVESTATIC_USE_FINDERS = True  # straight from the installed packages, with no collectstatic
@@ -28,7 +28,9 @@ SERVESTATIC_USE_FINDERS = True  # straight from the installed packages, with no 
 # Cookies are shared by every port of a host, so these must not clash with another Django site's.
 SESSION_COOKIE_NAME = "fanout_session"
 CSRF_COOKIE_NAME = "fanout_csrf"
-SESSION_COOKIE_PATH = CSRF_COOKIE_PATH = f"{_prefix}/admin/"
+# Settings that extend these may add pages with logins and forms anywhere.
+_is_extended = os.environ.get("DJANGO_SETTINGS_MODULE") != "fanout_platform.settings"
+SESSION_COOKIE_PATH = CSRF_COOKIE_PATH = f"{_prefix}/" if _is_extended else f"{_prefix}/admin/"
 CSRF_COOKIE_HTTPONLY = True
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 
@@ -42,7 +44,7 @@ if os.environ.get("FANOUT_HTTPS", "").lower() not in ("", "0", "false", "no"):
 LOGIN_URL = "admin:login"
 LOGIN_REDIRECT_URL = "admin:index"
 AUTHENTICATION_BACKENDS = [
-    "axes.backends.AxesStandaloneBackend",
+    "fanout_apps.console.lockouts.Lockouts",
     "django.contrib.auth.backends.ModelBackend",
 ]
 AUTH_PASSWORD_VALIDATORS = [
@@ -53,9 +55,10 @@ AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=15)
 # Either alone would let a stranger lock out the operator, or everyone behind one proxy.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_USERNAME_FORM_FIELD = "username"  # Django's forms call it that for any user model
 AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
-AXES_LOCKOUT_TEMPLATE = "console/locked_out.html"
+AXES_LOCKOUT_TEMPLATE = "locked_out.html"
 AXES_ENABLE_ADMIN = False
 AXES_VERBOSE = False
 
@@ -66,10 +69,6 @@ UNFOLD = {
     "SITE_ICON": f"{STATIC_URL}console/icon.svg",
     "SITE_FAVICONS": [{"rel": "icon", "href": f"{STATIC_URL}console/icon.svg"}],
     "STYLES": [f"{STATIC_URL}console/console.css"],
-    "SCRIPTS": [f"{STATIC_URL}console/console.js"],
-    "SIDEBAR": {
-        "navigation": "fanout_apps.console.site.navigation",
-        "show_all_applications": "fanout_apps.console.site.has_other_apps",
-    },
+    "SIDEBAR": {"navigation": "fanout_apps.console.navigation.sidebar"},
     "COLORS": {"primary": {"400": "#818cf8", "500": "#818cf8", "600": "#4f46e5", "700": "#4338ca"}},
 }

@@ -1,9 +1,15 @@
 """Fanout's own Django settings, from the environment. A project's settings may replace each."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from fanout_platform.environment import number
+
+API_PATHS = r"/(v1/|(v1|mcp/?|metrics|healthz|readyz)$)"
+# A wheel carries the templates inside the package, and a checkout beside it.
+_package = Path(__file__).resolve().parent
+TEMPLATE_FOLDERS = [_package / "templates", _package.parent / "templates"]
 
 FANOUT_DATABASE = os.environ.get("FANOUT_DATABASE") or "default"
 FANOUT_LEASE_SECONDS = number("FANOUT_LEASE_SECONDS", 10, least=1)

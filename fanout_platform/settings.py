@@ -1,12 +1,12 @@
 """Django settings, from FANOUT_* environment variables. A project's settings may extend them."""
 
 import os
-from pathlib import Path
 
 from fanout_platform import DJANGO_APPS
 from fanout_platform.console_settings import *  # noqa: F403
 from fanout_platform.db.configuration import for_fanout
 from fanout_platform.defaults import *  # noqa: F403
+from fanout_platform.defaults import TEMPLATE_FOLDERS
 from fanout_platform.environment import postgres
 from fanout_platform.local.home import home, secret
 from fanout_platform.local.postgres import EmbeddedPostgres
@@ -56,12 +56,10 @@ FANOUT_CONSOLE_MIDDLEWARE = (
 )
 MIDDLEWARE = list(FANOUT_CONSOLE_MIDDLEWARE)
 
-_package = Path(__file__).resolve().parent
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        # A wheel carries the templates inside the package, and a checkout beside it.
-        "DIRS": [_package / "templates", _package.parent / "templates"],
+        "DIRS": [folder / "standalone" for folder in TEMPLATE_FOLDERS],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [

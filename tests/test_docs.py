@@ -99,9 +99,10 @@ def test_the_quickstart_maps_its_file(run_beside, tmp_path):
 
 
 def test_the_django_settings_pass_the_checks_of_django(processes, tmp_path):
-    [block] = blocks(DOCS / "django.md", ["python"])
+    """Those that extend Fanout's. tests/projects follows the rest of the page."""
+    block = blocks(DOCS / "django.md", ["python"])[-1]
     (tmp_path / "documented.py").write_text(block)
-    path = f"{tmp_path}:{ROOT / 'examples/django_project'}"
+    path = f"{tmp_path}:{ROOT / 'tests/ops/extending'}"
     check = [sys.executable, "-m", "django", "check", "shop", "archive", "--settings", "documented"]
     subprocess.run(check, env=processes.environment | {"PYTHONPATH": path}, check=True)
 

@@ -4,6 +4,7 @@ import os
 import sys
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -11,6 +12,7 @@ from typer import Option
 from fanout_platform.bootstrap import SETTINGS, set_up_django
 from fanout_platform.cli.output import style
 from fanout_platform.errors import FanoutError
+from fanout_platform.observability import logs
 
 if TYPE_CHECKING:
     from fanout_platform import Client
@@ -43,16 +45,22 @@ def retry_for_longer(client: "Client") -> None:
 
 def set_up() -> None:
     """Set up Django. Call this before using `admin` or importing anything of `fanout_apps`."""
+    is_standalone = getattr(load_settings(), "FANOUT_STANDALONE", False)
+    set_up_django()
+    if not is_standalone:
+        logs.show_own_lines()
+
+
+def load_settings() -> ModuleType:
     settings = os.environ.get("DJANGO_SETTINGS_MODULE", SETTINGS)
     if settings != SETTINGS:
         sys.path.append(str(Path.cwd()))
-        try:
-            import_module(settings)
-        except FanoutError:
-            raise
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise FanoutError(
-                "wrong_settings", f"The settings {settings} cannot be loaded: {cause}."
-            ) from error
-    set_up_django()
+    try:
+        return import_module(settings)
+    except FanoutError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise FanoutError(
+            "wrong_settings", f"The settings {settings} cannot be loaded: {cause}."
+        ) from error

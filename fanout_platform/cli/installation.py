@@ -11,11 +11,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from fanout_platform import admin
+from fanout_platform.bootstrap import SETTINGS
 from fanout_platform.cli.child import Child, start_worker, stop, wait_until, worker_pids
 from fanout_platform.cli.commands.processes import default_processes
-from fanout_platform.cli.connecting import FIRST_TENANT, set_up
+from fanout_platform.cli.connecting import FIRST_TENANT, load_settings, set_up
 from fanout_platform.cli.output import count, remark, show
 from fanout_platform.errors import Conflict, Unauthorized, Unavailable
 from fanout_platform.local.home import explained, home
@@ -69,11 +71,11 @@ class Installation:
             raise KeyboardInterrupt
 
     def _start_servers(self, cleanup: ExitStack) -> None:
-        if not os.environ.get("FANOUT_DATABASE_URL"):
-            self.servers.append(EmbeddedPostgres(home()))
         if self.graph and not os.environ.get("FANOUT_NEO4J_URL"):
             self.servers.append(neo4j := EmbeddedNeo4j(home()))
             os.environ["FANOUT_NEO4J_URL"] = neo4j.url
+        if postgres := getattr(load_settings(), "FANOUT_EMBEDDED_DATABASE", None):
+            self.servers.insert(0, postgres)
         for server in self.servers:
             cleanup.callback(server.stop)
             server.start()
@@ -91,7 +93,7 @@ class Installation:
             lambda: len(worker_pids(worker)) >= self.processes and self._serves(), self.children
         )
         save("url", self.url)
-        self._announce(make_operator())
+        self._announce(None if in_a_project() else make_operator())
         self.children.append(Child("indexer"))  # last, because nothing waits for it
 
     @property
@@ -100,13 +102,16 @@ class Installation:
 
     @property
     def url(self) -> str:
+        from fanout_apps.api.middleware import mount_point
+
+        prefix = mount_point() if in_a_project() else ""  # finding it loads every view
         host = f"[{self.address}]" if ":" in self.address else self.address
-        return f"http://{host}:{self.port}"
+        return f"http://{host}:{self.port}{prefix}"
 
     def _serves(self) -> bool:
         connection = HTTPConnection(self.address, self.port, timeout=5)
         with closing(connection), suppress(OSError, HTTPException):
-            connection.request("GET", "/healthz")
+            connection.request("GET", f"{urlsplit(self.url).path}/healthz")
             return bool(connection.getresponse())
         return False
 
@@ -114,7 +119,11 @@ class Installation:
         kept = home() / PASSWORD_FILE
         secret = f"{password} (shown once, and kept in {kept})" if password else f"in {kept}"
         login = [f"  Login    {OPERATOR}, password {secret}"] if kept.exists() else []
-        facts = {"url": self.url, "home": str(home()), "operator": OPERATOR}
+        facts = {"url": self.url, "home": str(home())}
+        if in_a_project():
+            login = ["  Login    as a superuser of your project"]
+        else:
+            facts["operator"] = OPERATOR
         show(
             facts | ({"password": password} if password else {}),
             [
@@ -149,6 +158,11 @@ class Installation:
                 remark("Stopping once the runs in hand have ended. Ctrl-C again stops at once.")
         self.stopping = True
         stop(self.children, settings.FANOUT_DRAIN_SECONDS + GRACE_SECONDS, self.hurry)
+
+
+def in_a_project() -> bool:
+    """Then the users are the project's, and Fanout makes none."""
+    return os.environ.get("DJANGO_SETTINGS_MODULE", SETTINGS) != SETTINGS
 
 
 @admin.with_database

@@ -15,7 +15,7 @@ from fanout_platform.errors import FanoutError
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Settings = Annotated[
     str | None,
-    typer.Option(metavar="MODULE", help="Django settings that extend fanout_platform.settings."),
+    typer.Option(metavar="MODULE", help="The settings of a Django project with Fanout."),
 ]
 WITHOUT_SETTINGS = {"demo", "down", "workloads check"}
 ID_PREFIXES = {

@@ -15,6 +15,7 @@ from typing import Any
 import psycopg
 from django import db
 from django.conf import settings
+from django.utils.connection import ConnectionDoesNotExist
 
 from fanout_platform.db import capacity, routing
 from fanout_platform.db.base import DatabaseWrapper, close_pools
@@ -29,7 +30,7 @@ def current() -> Any:
     """This thread's connection to Fanout's database. Use it in place of `django.db.connection`."""
     try:
         return db.connections[routing.alias()]
-    except db.utils.ConnectionDoesNotExist:
+    except ConnectionDoesNotExist:
         raise FanoutError("wrong_settings", str(routing.fault())) from None
 
 

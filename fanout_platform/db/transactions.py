@@ -1,9 +1,10 @@
 """Transactions: Fanout's own, under advisory locks, and those of a caller that it joins."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from enum import IntEnum
+from typing import Any, TypeVar
 
 import psycopg
 from django import db
@@ -18,6 +19,8 @@ from fanout_platform.db.connections import (
 )
 from fanout_platform.db.statements import query
 from fanout_platform.db.testing import in_test_case
+
+View = TypeVar("View", bound=Callable[..., Any])
 
 LOCK = """
 SELECT set_config('idle_in_transaction_session_timeout', '5s', true) AS if_silent,
@@ -56,7 +59,7 @@ def atomic(*, savepoint: bool = True) -> Iterator[None]:
 
     A refusal must not spoil the transaction of a `TestCase`, which stands for no transaction.
     """
-    with db.transaction.atomic(routing.alias(), savepoint or in_test_case(current())):
+    with db.transaction.atomic(routing.alias(), savepoint or in_test_case(current())):  # noqa: TID251
         yield
 
 
@@ -128,6 +131,14 @@ def on_own_connection() -> Iterator[None]:
             yield
     finally:
         _is_guest.reset(token)
+
+
+def without_atomic_requests(view: View) -> View:
+    """Under ATOMIC_REQUESTS, a view would hold workers' rows, or wait for work that it has not
+    committed."""
+    for alias in db.connections:
+        view = db.transaction.non_atomic_requests(alias)(view)
+    return view
 
 
 def outside_callers_transaction() -> AbstractContextManager[None]:

@@ -42,6 +42,16 @@ def configuration() -> dict[str, Any]:
     }
 
 
+def show_own_lines() -> None:
+    """For the command in an existing project, whose LOGGING stays as it is."""
+    ours, wanted = logging.getLogger("fanout_apps"), configuration()
+    ours.setLevel(ours.level or wanted["loggers"]["fanout_apps"]["level"])
+    if not ours.hasHandlers():
+        options = wanted["formatters"]["fanout"]
+        ours.addHandler(handler := logging.StreamHandler())
+        handler.setFormatter(options.pop("()")(**options))
+
+
 def adopt_root() -> None:
     """In Fanout's own processes, send other loggers to our handler, unless they have one."""
     ours = logging.getLogger("fanout_apps")

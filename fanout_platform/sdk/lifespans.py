@@ -71,7 +71,7 @@ class States:
         self._by_function: dict[Any, Any] = {}
 
     @asynccontextmanager
-    async def entered(self, threads: type[ThreadPoolExecutor]) -> AsyncIterator[Self]:
+    async def entered(self, threads: Callable[..., ThreadPoolExecutor]) -> AsyncIterator[Self]:
         """Enter them in the order of their declaration, and leave them in reverse."""
         async with AsyncExitStack() as stack:
             stack.callback(self._by_function.clear)

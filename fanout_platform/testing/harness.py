@@ -1,10 +1,10 @@
 """Running capabilities to the end, one attempt at a time and in a fixed order."""
 
-import asyncio
 import dataclasses
 import math
 from collections.abc import (
     AsyncIterable,
+    AsyncIterator,
     Callable,
     Coroutine,
     Iterable,
@@ -12,10 +12,10 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from importlib import import_module
 from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 
 from fanout_platform.contracts import limits
@@ -34,6 +34,7 @@ from fanout_platform.sdk import signatures
 from fanout_platform.sdk.blocking import off_loop
 from fanout_platform.sdk.capabilities import Capability, capability, declared
 from fanout_platform.sdk.lifespans import GivenState, States
+from fanout_platform.sdk.loading import modules_of_django_apps
 from fanout_platform.sdk.mapping import Ending, Mapped, Target, with_whole_outputs
 from fanout_platform.sdk.outcomes import cause_of
 from fanout_platform.sdk.signatures import AggregateOptions, DispatchOptions, SignalOptions
@@ -42,6 +43,7 @@ from fanout_platform.testing.jobs import Job, StoredJob
 from fanout_platform.testing.records import Fanout, Run
 from fanout_platform.testing.schedules import Schedules
 from fanout_platform.testing.store import Store, recall
+from fanout_platform.testing.threads import run_to_the_end, share_connections, thread_pool
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -56,7 +58,7 @@ def _blocking_twin(
     method: Callable[Concatenate["Harness", P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Harness", P], T]:
     def twin(self: "Harness", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return off_loop(lambda: asyncio.run(method(self, *args, **kwargs)))
+        return off_loop(lambda: run_to_the_end(lambda: method(self, *args, **kwargs)))
 
     twin.__doc__ = method.__doc__
     return twin
@@ -90,6 +92,8 @@ class Harness:
         now: datetime | None = None,
     ) -> None:
         self.tenant, self.lose_attempts = tenant, lose_attempts
+        for module in modules_of_django_apps():
+            import_module(module)
         if descendants is None:
             descendants = max(limits.DESCENDANTS, math.ceil(width * limits.DESCENDANTS_PER_WIDTH))
         self._stubs = {name: _stub(name, function) for name, function in (stubs or {}).items()}
@@ -267,10 +271,14 @@ class Harness:
         self._roots.append(root)
         return root
 
-    def _lifespans(self) -> AbstractAsyncContextManager[States]:
+    @asynccontextmanager
+    async def _lifespans(self) -> AsyncIterator[States]:
+        await share_connections()
         if self._state is not None:
-            return nullcontext(GivenState(self._state))
-        return States().entered(ThreadPoolExecutor)
+            yield GivenState(self._state)
+        else:
+            async with States().entered(thread_pool) as states:
+                yield states
 
     async def _work(self, states: States, *roots: Fanout) -> None:
         """Make attempts until every run of these trees has ended or waits."""

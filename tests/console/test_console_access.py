@@ -11,7 +11,7 @@ from django.test import Client as Visitor
 
 from fanout_apps.console.actions import ACTIONS
 from fanout_apps.console.models import AuditRecord, Membership
-from fanout_apps.console.site import PAGES
+from fanout_apps.console.urls import PAGES
 from fanout_apps.tenants.accounts import Limits, create_tenant, set_limits
 from tests.console.world import (
     HOSTILE,
@@ -25,6 +25,7 @@ from tests.console.world import (
 )
 
 UNTARGETED = {"sweep": "all", "create-tenant": "new"}
+FOR_SUPERUSERS = ("grant", "remove-member")
 
 
 @pytest.fixture
@@ -56,7 +57,7 @@ def test_another_organization_is_as_if_it_did_not_exist(reviewer, tenant, operat
         answer = said(operator.get(f"/admin/{real}", follow=True))
         assert answer == said(operator.get(f"/admin/{invented}", follow=True))
         assert answer[0] == 404, real
-    assert set(actions(theirs)) | set(UNTARGETED) == set(ACTIONS)
+    assert {*actions(theirs), *UNTARGETED, *FOR_SUPERUSERS} == set(ACTIONS)
     for address, form in actions(theirs).values():
         read(operator, address, 404)
         assert operator.post(f"/admin/{address}", form).status_code == 404
@@ -101,6 +102,30 @@ def test_each_action_needs_its_own_permission_in_that_organization(reviewer, ten
     for address, form in actions(world).values():
         assert reader.post(f"/admin/{address}", form).status_code == 403
     assert not AuditRecord.objects.filter(actor__startswith="console:").exists()
+
+
+def test_only_a_superuser_changes_memberships(tenant, operator, visit):
+    root, member = visit("root", superuser=True), visit("member")
+    form = {"login": "member", "organization": "acme", "approve": "on"}
+    own = Membership.objects.get().id
+    for name in FOR_SUPERUSERS:
+        assert operator.post(f"/admin/act/{name}/?id={own}", form).status_code == 403
+    for field in ("login", "organization"):
+        refusal = root.post("/admin/act/grant/?id=new", form | {field: "nobody"})
+        assert (refusal.status_code, "nobody" in refusal.text) == (400, True)
+    assert "acme/prod" not in read(member, "tenants/")
+
+    granted = root.post("/admin/act/grant/?id=new&next=/admin/staff/", form, follow=True)
+    assert "member may read, approve in acme." in granted.text
+    assert "acme/prod" in read(member, "tenants/")
+    assert [each.user.username for each in member.get("/admin/staff/").context["page"].rows] == [
+        "member"
+    ]
+    theirs = Membership.objects.get(user__username="member")
+    root.post(f"/admin/act/remove-member/?id={theirs.id}")
+    assert "acme/prod" not in read(member, "tenants/")
+    assert AuditRecord.objects.filter(action="Remove", target="member in acme").exists()
+    read(root, "act/remove-member/?id=x", 404)
 
 
 def test_text_stays_text_on_every_page(reviewer, tenant, operator):

@@ -54,7 +54,7 @@ def test_a_superuser_adds_staff_and_no_form_edits_work(tenant, visit):
     member = Visitor()
     member.post("/admin/login/", {"username": "new", "password": PASSWORD})
     assert "acme/prod" in member.get("/admin/tenants/").text
-    apps = root.get("/admin/").context["available_apps"]
+    apps = root.get("/admin/auth/user/").context["available_apps"]
     assert [app["app_label"] for app in apps] == ["auth"]
 
 

@@ -35,6 +35,7 @@ LISTS = [
     "workers/",
     "capabilities/",
     "tenants/",
+    "staff/",
     "audit/",
 ]
 

@@ -1,4 +1,4 @@
-"""Capabilities that use the example project's models in the ways that hold connections."""
+"""Capabilities that use a project's models in the ways that hold connections."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""The example project, on databases of its own."""
+"""A project whose settings extend Fanout's, on databases of its own."""
 
 import json
 import subprocess
@@ -11,7 +11,7 @@ from tests.cli.conftest import Command
 from tests.support.processes import FANOUT
 from tests.support.waiting import eventually
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "django_project"
+PROJECT = Path(__file__).with_name("extending")
 HOLDING = Path(__file__).with_name("holding.py")
 SETTINGS = ("--settings", "mysite.settings")
 ORDERS = """
@@ -39,7 +39,7 @@ TO_ARCHIVE = "SELECT pid FROM pg_stat_activity WHERE datname = 'archive' AND use
 
 def manage(environment, *words):
     command = [sys.executable, "manage.py", *words]
-    return subprocess.check_output(command, cwd=EXAMPLE, env=environment, text=True)
+    return subprocess.check_output(command, cwd=PROJECT, env=environment, text=True)
 
 
 def test_manage_py_runs_a_command_with_the_projects_settings_from_any_folder(
@@ -48,7 +48,7 @@ def test_manage_py_runs_a_command_with_the_projects_settings_from_any_folder(
     url = new_database("managed")
     environment = processes.environment | {"FANOUT_DATABASE_URL": url, "ARCHIVE_DATABASE_URL": url}
     del environment["DJANGO_SETTINGS_MODULE"]
-    command = [sys.executable, EXAMPLE / "manage.py", "fanout", "migrate", "--json"]
+    command = [sys.executable, PROJECT / "manage.py", "fanout", "migrate", "--json"]
     said = subprocess.check_output(command, cwd=tmp_path, env=environment)
     assert "shop.0001_initial" in json.loads(said)["applied"]
 
@@ -60,13 +60,13 @@ def test_a_teams_own_models(processes, new_database, monkeypatch):
     }
     environment = processes.environment = processes.environment | urls | {"FANOUT_POOL_SIZE": "2"}
     del environment["DJANGO_SETTINGS_MODULE"]
-    fanout = Command(EXAMPLE, *SETTINGS, **urls)
+    fanout = Command(PROJECT, *SETTINGS, **urls)
     assert "shop.0001_initial" in fanout.json("migrate")["applied"]
     manage(environment, "migrate", "--database", "archive")
     fanout("tenants", "create", "default/default")
     key = fanout("keys", "create", "default/default", "--role", "dispatcher").stdout.strip()
-    monkeypatch.chdir(EXAMPLE)
-    sources = ["--capabilities=shop.capabilities", f"--capabilities={HOLDING}"]
+    monkeypatch.chdir(PROJECT)
+    sources = [f"--capabilities={HOLDING}"]
     worker = processes.start(FANOUT, "worker", *SETTINGS, *sources, "--processes=1")
     client = Client(processes.server().url, key)
     eventually(lambda: "is ready" in worker.log.read_text(), timeout=60)

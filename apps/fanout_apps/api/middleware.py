@@ -8,10 +8,45 @@ from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.http import HttpRequest
 from django.middleware.common import CommonMiddleware
+from django.urls import NoReverseMatch, get_resolver
 from django.utils.deprecation import MiddlewareMixin
 from servestatic.middleware import ServeStaticMiddleware
 
-is_api = re.compile(settings.FANOUT_API_PATHS).match
+from fanout_platform.defaults import API_PATHS
+from fanout_platform.errors import FanoutError
+
+_is_api_path = re.compile(API_PATHS).match
+
+
+def is_api(path: str) -> bool:
+    """`path` is as the URLconf sees it."""
+    return path.startswith(mount_point()) and bool(_is_api_path(within_api(path)))
+
+
+def within_api(path: str) -> str:
+    return path.removeprefix(mount_point())
+
+
+def mount_point() -> str:
+    """Where the URLconf includes Fanout's, such as /fanout. It is empty at the root."""
+    return _mount_point(settings.ROOT_URLCONF) or ""
+
+
+def check_mounted() -> None:
+    if _mount_point(settings.ROOT_URLCONF) is None:
+        raise FanoutError(
+            "wrong_settings",
+            f"{settings.ROOT_URLCONF} lacks Fanout's routes. Add to its urlpatterns: "
+            'path("fanout/", include("fanout_platform.urls"))',
+        )
+
+
+@cache
+def _mount_point(urlconf: str) -> str | None:
+    try:
+        return f"/{get_resolver(urlconf).reverse('fanout_health')}".removesuffix("/healthz")
+    except NoReverseMatch:
+        return None
 
 
 def path_prefix() -> str:

@@ -21,6 +21,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.throttling import BaseThrottle
 
+from fanout_apps.api.middleware import within_api
 from fanout_apps.api.replies import PROBLEM_JSON, encode, problem_headers, public_error
 from fanout_apps.api.screening import screen
 from fanout_apps.fanouts.operations import check_role
@@ -104,7 +105,7 @@ class JsonParser(BaseParser):
 
     def parse(self, stream: IO[bytes], media_type: object = None, context: Any = None) -> Any:
         body = stream.read()
-        screen(body, context["request"].path_info)
+        screen(body, within_api(context["request"].path_info))
         fields = payloads.parse(body or "{}", "The request's body")
         if not isinstance(fields, dict):
             raise FanoutError("invalid_request", "The request's body: it should be a JSON object.")

@@ -12,11 +12,11 @@ from types import FrameType
 
 import uvicorn
 from django.conf import settings
-from django.urls import get_resolver
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fanout_apps.api.following import followers
 from fanout_apps.api.gateway import application
+from fanout_apps.api.middleware import check_mounted, mount_point
 from fanout_apps.api.waiting import long_polls
 from fanout_apps.engine import housekeeping
 from fanout_platform.bootstrap import start_background
@@ -72,13 +72,15 @@ def serve(host: str = "127.0.0.1", port: int = 8000) -> None:
     )
     _allow_many_connections()
     _give_back_large_blocks()
-    get_resolver().reverse_dict  # noqa: B018 (loads the views now, and not in the first request)
+    check_mounted()  # this loads the views now, and not in the first request
     with listen(host, port) as listener:
         stop = housekeeping.start_in_web()
         start_background()
         gc.freeze()  # full collections need not walk the libraries again and again
         shown_host = f"[{host}]" if ":" in host else host
-        logger.info("Serving on http://%s:%d", shown_host, listener.getsockname()[1])
+        logger.info(
+            "Serving on http://%s:%d%s", shown_host, listener.getsockname()[1], mount_point()
+        )
         try:
             Server(config).run([listener])
         finally:

@@ -1,4 +1,4 @@
-"""The API's routes, which the project's URLconf includes at its root."""
+"""The API's routes, which the project's URLconf includes at its root or under a prefix."""
 
 from collections.abc import Callable
 
@@ -23,7 +23,7 @@ urlpatterns = [
     *map(_route, _templates),
     path("v1/openapi.json", views.OpenApiView.as_view()),
     path("metrics", views.PrometheusView.as_view()),
-    path("healthz", views.HealthView.as_view()),
+    path("healthz", views.HealthView.as_view(), name="fanout_health"),
     path("readyz", views.ReadinessView.as_view()),
     re_path(r"^mcp/?$", views.McpView.as_view()),
     re_path(r"^v1(?:/|$)", views.UnknownPathView.as_view()),

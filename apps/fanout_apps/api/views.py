@@ -11,7 +11,6 @@ from urllib.parse import parse_qs, unquote
 
 from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
-from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.http.request import split_domain_port, validate_host
 from pydantic.alias_generators import to_camel
@@ -21,7 +20,7 @@ from rest_framework.views import APIView
 
 from fanout_apps.api import policies, replies
 from fanout_apps.api.event_stream import event_stream
-from fanout_apps.api.middleware import path_prefix
+from fanout_apps.api.middleware import mount_point, path_prefix, within_api
 from fanout_apps.api.openapi import document
 from fanout_apps.api.screening import screen
 from fanout_apps.api.waiting import each_page, long_polls, read_for_http, wait_for_reply
@@ -40,7 +39,8 @@ from fanout_platform.contracts.base import (
 )
 from fanout_platform.contracts.insight import METRICS, MetricsRequest
 from fanout_platform.data.summaries import clip
-from fanout_platform.db.connections import borrowed_connection, check_migrated
+from fanout_platform.db.connections import borrowed_connection, check_migrated, own_or_joined
+from fanout_platform.db.transactions import without_atomic_requests
 from fanout_platform.errors import FanoutError, Forbidden, NotFound
 
 
@@ -54,15 +54,12 @@ class BaseView(APIView):
     renderer_classes = (policies.JsonRenderer,)
     content_negotiation_class: Any = policies.AlwaysJson
     versioning_class = metadata_class = None
+    schema = None  # which keeps these views out of the project's own OpenAPI document
     http_method_names: Sequence[str] = ("get", "head")
 
     @classmethod
     def as_view(cls, **attributes: Any) -> Any:
-        """Under ATOMIC_REQUESTS, a dispatch would wait for work that it had not yet committed."""
-        view = super().as_view(**attributes)
-        for alias in connections:
-            view = transaction.non_atomic_requests(alias)(view)
-        return view
+        return without_atomic_requests(super().as_view(**attributes))
 
     def get_exception_handler(self) -> Callable[..., Response]:
         return policies.exception_handler
@@ -90,7 +87,8 @@ class BaseView(APIView):
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         # DRF leaves the response in reference cycles, which would keep a large one in memory until
         # the garbage collector next runs.
-        response = super().dispatch(request, *args, **kwargs)
+        with own_or_joined():
+            response = super().dispatch(request, *args, **kwargs)
         del self.response
         if response.get("Content-Type") == EVENT_STREAM:
             response["Cache-Control"] += ", no-transform"  # or a proxy may compress and hold it
@@ -239,7 +237,7 @@ class McpView(BaseView):
             detail = "This server cannot serve MCP, which needs ASGI. Run: fanout serve"
             raise FanoutError("needs_asgi", detail, 501)
         message = request.read()
-        screen(message, request.path_info)
+        screen(message, within_api(request.path_info))
         return McpHandover(cast(Caller, request.auth), message)
 
     get = put = patch = delete = options = post  # type: ignore[assignment]
@@ -268,7 +266,9 @@ class PublicView(BaseView):
 
 class OpenApiView(PublicView):
     def get(self, request: ApiRequest) -> Response:
-        servers = {"servers": [{"url": prefix}]} if (prefix := path_prefix()) else {}
+        servers = (
+            {"servers": [{"url": prefix}]} if (prefix := path_prefix() + mount_point()) else {}
+        )
         return Response(document() | servers)
 
 
@@ -288,5 +288,5 @@ class ReadinessView(PublicView):
 class UnknownPathView(PublicView):
     def check_before_key(self, request: ApiRequest) -> None:
         path = clip(request.path_info, 120)
-        detail = f"There is nothing at {path}. See /v1/openapi.json for the routes."
-        raise NotFound("not_found", detail)
+        routes = f"{mount_point()}/v1/openapi.json"
+        raise NotFound("not_found", f"There is nothing at {path}. See {routes} for the routes.")

@@ -10,12 +10,17 @@ from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Organization
 from fanout_platform.contracts.scheduling import describe_changes
 
+PERMISSIONS = ("operate", "approve", "manage")
+
 
 class Membership(models.Model):
     """Lets a member of staff see an organization, and says what else they may do in it."""
 
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
-    organization = models.ForeignKey(Organization, models.CASCADE, related_name="+")
+    # It is stored beside the users, and the organization may be in another database.
+    organization = models.ForeignKey(
+        Organization, models.DO_NOTHING, db_constraint=False, related_name="+"
+    )
     operate = models.BooleanField(default=False, help_text="Cancel, pause, resume, retry, sweep.")
     approve = models.BooleanField(default=False, help_text="Approve and reject.")
     manage = models.BooleanField(default=False, help_text="Tenants, limits, keys and webhooks.")

@@ -7,14 +7,20 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Generic, TypeVar
 
-from django.contrib import admin
+from django.contrib import messages
+from django.contrib.auth.decorators import login_not_required
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_protect
 
+from fanout_apps.console import logins
+from fanout_apps.console.navigation import sidebar
+from fanout_apps.console.rendering import render
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts.models import Run
-from fanout_platform.db.connections import borrowed_connection
+from fanout_platform.db.connections import borrowed_connection, current, refusing_in_outages
+from fanout_platform.db.transactions import without_atomic_requests
 from fanout_platform.errors import FanoutError
 
 PAGE_SIZE = 50
@@ -22,6 +28,7 @@ NOT_FOUND = "There is nothing with that id in your organizations. It may have be
 M = TypeVar("M", bound=Model)
 View = Callable[..., HttpResponse]
 PART_CHARS = 32_000
+TONES = {messages.SUCCESS: "completed", messages.WARNING: "waiting", messages.ERROR: "failed"}
 NOT_PLAIN = re.compile("[^\n -~]")
 
 
@@ -43,23 +50,33 @@ def page(view: View) -> View:
         except FanoutError as error:
             return show(request, "problem", "Refused", status=error.status, detail=error.detail)
 
-    for_staff = admin.site.admin_view(with_viewer)
-
+    @login_not_required  # or LoginRequiredMiddleware would choose the login
     @wraps(view)
-    def despite_outages(request: Request, **arguments: Any) -> HttpResponse:
+    def for_staff(request: Request, **arguments: Any) -> HttpResponse:
         try:
+            with refusing_in_outages(current()):  # logins are read on the project's connection
+                if not logins.is_staff(request):
+                    return logins.ask_to_log_in(request, request.get_full_path())
             with borrowed_connection():
-                return for_staff(request, **arguments)
+                return with_viewer(request, **arguments)
         except FanoutError as outage:
             return HttpResponse(outage.detail, content_type="text/plain", status=outage.status)
 
-    return despite_outages
+    return without_atomic_requests(never_cache(csrf_protect(for_staff)))
 
 
 def show(
     request: Request, template: str, title: str, /, *, status: int = 200, **context: Any
 ) -> HttpResponse:
-    frame = admin.site.each_context(request) | {"title": title, "viewer": request.viewer}
+    notices = messages.get_messages(request)
+    frame = {
+        "title": title,
+        "viewer": request.viewer,
+        "sidebar": sidebar(request),
+        "notices": [(each, TONES.get(each.level, "pending")) for each in notices],
+        "password_change": logins.address_of("admin:password_change", "password_change"),
+        "logout": logins.address_of("admin:logout", "logout"),
+    }
     return render(request, f"console/{template}.html", frame | context, status=status)
 
 

@@ -1,15 +1,67 @@
-from django.apps import apps
-from django.contrib import admin
-from django.urls import path
+"""The console's pages, and under Fanout's own settings the admin's behind them."""
 
-admin.autodiscover()
-# django-q2's forms would let a login schedule any Python function.
-admin.site.unregister(
-    [
-        model
-        for model in apps.get_models()
-        if model._meta.app_label == "django_q" and admin.site.is_registered(model)
-    ]
+from django.conf import settings
+from django.contrib import admin
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest, HttpResponse
+from django.urls import path, re_path, reverse
+
+from fanout_apps.console import logins, rendering
+from fanout_apps.console.pages import View, page
+from fanout_apps.console.views import (
+    access,
+    acting,
+    executions,
+    fanout,
+    fanouts,
+    fleet,
+    graph,
+    home,
+    metrics,
+    questions,
 )
 
-urlpatterns = [path("", admin.site.urls)]
+PAGES: list[tuple[str, View, str]] = [
+    ("", home.home, "index"),
+    ("charts/", metrics.drawn_charts, "charts"),
+    ("go/<str:public_id>", home.go, "go"),
+    ("act/<slug:name>/", acting.act, "act"),
+    ("fanouts/", fanouts.fanouts, "fanouts"),
+    ("fanouts/<str:public_id>/", fanout.fanout, "fanout"),
+    ("fanouts/<str:public_id>/conflicts/", fanout.conflicts, "conflicts"),
+    ("fanouts/<str:public_id>/graph/", graph.graph, "graph"),
+    ("metrics/", metrics.metrics, "metrics"),
+    ("runs/<str:public_id>/", fanout.run, "run"),
+    ("runs/<str:public_id>/part/<slug:name>/", fanout.part, "part"),
+    ("executions/", executions.executions, "executions"),
+    ("executions/<str:public_id>/", executions.execution, "execution"),
+    ("approvals/", executions.approvals, "approvals"),
+    ("approvals/<str:public_id>/", executions.approval, "approval"),
+    ("questions/", questions.questions, "questions"),
+    ("workers/", fleet.workers, "workers"),
+    ("capabilities/", fleet.capabilities, "capabilities"),
+    ("tenants/", access.tenants, "tenants"),
+    ("tenants/<path:name>/", access.tenant, "tenant"),
+    ("staff/", access.staff, "staff"),
+    ("audit/", access.audit, "audit"),
+]
+
+
+@login_not_required
+def login(request: HttpRequest) -> HttpResponse:
+    return logins.ask_to_log_in(request, reverse("fanout_console:index"))
+
+
+_routes = [
+    *(path(route, page(view), name=name) for route, view, name in PAGES),
+    re_path(r"^static/(?P<package>console|unfold)/(?P<path>.+)$", rendering.file, name="file"),
+]
+urlpatterns = [path("", (_routes, "fanout_console", "fanout_console"))]
+
+if settings.FANOUT_STANDALONE:
+    from fanout_apps.console.staff_admin import register
+
+    register()
+    urlpatterns.append(path("", admin.site.urls))
+else:
+    _routes.append(path("login/", login))

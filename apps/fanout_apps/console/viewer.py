@@ -13,7 +13,7 @@ from fanout_apps.fanouts.models import Approval, Capability, Fanout, Run, Wait
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Organization, Tenant, TenantOwned
 
-Permission = Literal["operate", "approve", "manage"]
+Permission = Literal["operate", "approve", "manage", "superuser"]
 M = TypeVar("M", bound=TenantOwned)
 PAYLOADS = ("input", "output", "error")
 
@@ -21,7 +21,7 @@ PAYLOADS = ("input", "output", "error")
 class Viewer:
     def __init__(self, user: Any) -> None:
         self.user = user
-        self.sees_all: bool = user.is_superuser
+        self.sees_all: bool = getattr(user, "is_superuser", False)
         self.actor = f"console:{user.get_username()}"
 
     @cached_property
@@ -52,7 +52,7 @@ class Viewer:
     def may(self, permission: Permission, organization_id: int | None = None) -> bool:
         """Whether they have the permission in this organization, or in any if none is named."""
         return self.sees_all or any(
-            getattr(membership, permission) and organization_id in (None, key)
+            getattr(membership, permission, False) and organization_id in (None, key)
             for key, membership in self._memberships.items()
         )
 
@@ -65,6 +65,10 @@ class Viewer:
     def rows(self, model: type[M]) -> QuerySet[M]:
         rows = model.all_tenants.all()
         return rows if self.sees_all else rows.filter(tenant_id__in=self.tenants)
+
+    def staff(self) -> QuerySet[Membership]:
+        rows = Membership.objects.select_related("user")
+        return rows if self.sees_all else rows.filter(user=self.user)
 
     def tenant(self, name: str) -> Tenant:
         return get_object_or_404(Tenant, name=name, organization__in=self.organizations)

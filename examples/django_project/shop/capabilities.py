@@ -1,6 +1,4 @@
-"""A run may start twice, so each of these writes is safe to repeat."""
-
-from archive.models import Receipt
+"""Workers find this module by its name. A run may start twice, so each write is safe to repeat."""
 
 from fanout_platform import capability
 from shop.models import Line
@@ -15,9 +13,8 @@ def pack(line_id: int) -> str:
     return f"Packed {line.product}"
 
 
-@capability("shop.file_receipt")
-async def file_receipt(line_id: int) -> str:
-    """Copy a line of an order to the archive."""
+@capability("shop.label")
+async def label(line_id: int) -> str:
+    """Write the label for a line of an order."""
     line = await Line.objects.aget(id=line_id)
-    await Receipt.objects.aget_or_create(line_id=line.id, defaults={"product": line.product})
-    return f"Filed {line.product}"
+    return f"Labelled {line.product}"

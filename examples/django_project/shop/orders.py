@@ -12,7 +12,7 @@ def place_order(products: list[str], tenant: str = "default/default") -> Order:
     tasks = [
         {"capabilityName": name, "input": line.id}
         for line in lines
-        for name in ("shop.pack", "shop.file_receipt")
+        for name in ("shop.pack", "shop.label")
     ]
     order.fanout_id = Client.local(tenant).dispatch(tasks).fanout_id
     order.save()

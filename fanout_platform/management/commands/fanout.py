@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
@@ -24,7 +25,10 @@ class Command(BaseCommand):
         Django has read its settings by now, and `demo` and `up` must set variables before that.
         """
         # The command and its children find the project beside manage.py, from any folder.
-        folders = [sys.path[0], os.environ.get("PYTHONPATH")]
+        # It may have added folders of its own to the path.
+        added = [each for each in sys.path if Path(each).is_relative_to(sys.path[0])]
+        own = [each for each in added[1:] if not Path(each).is_relative_to(sys.prefix)]
+        folders = [sys.path[0], *own, os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         os.execv(sys.executable, [sys.executable, "-P", "-m", cli.__name__, *argv[2:]])
 

@@ -1,4 +1,4 @@
-"""Tenants with their keys and webhooks, and the audit log."""
+"""Tenants with their keys and webhooks, staff, and the audit log."""
 
 from datetime import UTC, datetime
 
@@ -38,6 +38,10 @@ def tenant(request: Request, name: str) -> HttpResponse:
         webhooks=webhooks.list_all(name),
         now=datetime.now(UTC),
     )
+
+
+def staff(request: Request) -> HttpResponse:
+    return show(request, "staff", "Staff", page=newest_first(request, request.viewer.staff()))
 
 
 def audit(request: Request) -> HttpResponse:

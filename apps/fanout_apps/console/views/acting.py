@@ -19,9 +19,9 @@ def act(request: Request, name: str) -> HttpResponse:
         raise Http404
     back = request.GET.get("next", "")
     if not (back.startswith("/") and url_has_allowed_host_and_scheme(back, allowed_hosts=None)):
-        back = reverse("admin:index")
+        back = reverse("fanout_console:index")
     if not (targets := _targets(request.viewer, action, request.GET.getlist("id"))):
-        messages.warning(request, "Select at least one row first.")
+        messages.warning(request, "Select at least one row first.", fail_silently=True)
         return redirect(back)
 
     initial = action.initial(targets[0].row) | {"run_ids": request.GET.getlist("run")}
@@ -34,7 +34,8 @@ def act(request: Request, name: str) -> HttpResponse:
         if len(targets) > 1 or not record.refused:
             for target, (record, _) in zip(targets, results, strict=True):
                 level = messages.ERROR if record.refused else messages.SUCCESS
-                messages.add_message(request, level, f"{target.title}: {record.outcome}")
+                text = f"{target.title}: {record.outcome}"
+                messages.add_message(request, level, text, fail_silently=True)
             return redirect(back)
         form.add_error(None, record.outcome)
     return show(
@@ -53,6 +54,8 @@ def _targets(viewer: Viewer, action: Action, public_ids: list[str]) -> list[Targ
     most = PAGE_SIZE if action.bulk else 1
     if len(public_ids) > most:
         raise FanoutError("too_many", f"{action.label} takes at most {most} at a time.")
+    if action.permission == "superuser" and not viewer.sees_all:
+        raise Forbidden("forbidden", "Only a superuser may do this.")
     targets = [action.find(viewer, each) for each in dict.fromkeys(public_ids)]
     for target in targets:
         if not viewer.may(action.permission, target.organization_id):

@@ -5,10 +5,11 @@ from typing import Any, get_args
 
 from django.db.models import Count, Min, QuerySet
 from django.http import Http404, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 
 from fanout_apps.console import pages
 from fanout_apps.console.pages import PAGE_SIZE, Request, newest_first, number, show
+from fanout_apps.console.rendering import render
 from fanout_apps.console.timeline import ATTEMPT_ENDINGS, EVENT_WORDS, timeline
 from fanout_apps.console.viewer import PAYLOADS
 from fanout_apps.console.views.questions import asked_of
@@ -33,7 +34,7 @@ def fanout(request: Request, public_id: str) -> HttpResponse:
     viewer = request.viewer
     row = viewer.fanout(public_id)
     if not row.depth:
-        return redirect("admin:execution", row.callers_id)
+        return redirect("fanout_console:execution", row.callers_id)
     question = FanoutRequest(fanout_id=public_id)
     children, next_child = _children(request, row)
     log = viewer.rows(Event).filter(fanout=row).defer("traceback")

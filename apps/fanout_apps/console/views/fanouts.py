@@ -62,7 +62,7 @@ def fanouts(request: Request) -> HttpResponse:
     if filters.is_valid():
         chosen = filters.cleaned_data
         if PUBLIC_ID.fullmatch(chosen["q"]):
-            return redirect("admin:go", chosen["q"])
+            return redirect("fanout_console:go", chosen["q"])
         rows = _filtered(viewer, chosen)
         if chosen["stuck"]:
             rows = rows.filter(among(stuck))

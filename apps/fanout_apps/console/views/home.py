@@ -22,10 +22,10 @@ LAGGING_SECONDS = 60
 RECENT = timedelta(hours=1)
 PUBLIC_ID = re.compile(r"(fan|run|exe|apr)_[0-9a-f]{32}|(key|hook)_[0-9a-f]{12}")
 ROUTES = {
-    "fan": "admin:fanout",
-    "run": "admin:run",
-    "exe": "admin:execution",
-    "apr": "admin:approval",
+    "fan": "fanout_console:fanout",
+    "run": "fanout_console:run",
+    "exe": "fanout_console:execution",
+    "apr": "fanout_console:approval",
 }
 ON_TENANT_PAGE: dict[str, type[TenantOwned]] = {"key": ApiKey, "hook": Webhook}
 
@@ -79,4 +79,4 @@ def go(request: Request, public_id: str) -> HttpResponse:
     if kind in ROUTES:
         return redirect(ROUTES[kind], public_id)
     row = get_object_or_404(request.viewer.rows(ON_TENANT_PAGE[kind]), public_id=public_id)
-    return redirect("admin:tenant", request.viewer.tenants[row.tenant_id].name)
+    return redirect("fanout_console:tenant", request.viewer.tenants[row.tenant_id].name)

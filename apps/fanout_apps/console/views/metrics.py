@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from django.http import HttpResponse
-from django.shortcuts import render
 
 from fanout_apps.console.pages import Request, show
+from fanout_apps.console.rendering import render
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.telemetry.metrics import Window, measure, series

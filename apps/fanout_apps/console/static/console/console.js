@@ -51,3 +51,27 @@ document.addEventListener("change", ({ target }) => {
     target.form.requestSubmit();
   }
 });
+
+// The theme is kept where Unfold keeps its own, so that the admin's pages agree with these.
+const darkSystem = matchMedia("(prefers-color-scheme: dark)");
+
+function applyTheme() {
+  const theme = JSON.parse(localStorage.getItem("adminTheme")) ?? "auto";
+  const isDark = theme === "dark" || (theme === "auto" && darkSystem.matches);
+  document.documentElement.classList.toggle("dark", isDark);
+}
+
+applyTheme();
+darkSystem.addEventListener("change", applyTheme);
+
+document.addEventListener("click", ({ target }) => {
+  const frame = document.documentElement.classList;
+  if (target.matches("[data-theme]")) {
+    localStorage.setItem("adminTheme", JSON.stringify(target.dataset.theme));
+    applyTheme();
+  } else if (target.matches("[data-sidebar]")) {
+    frame.toggle("c-toggled");
+  } else if (matchMedia("(max-width: 64rem)").matches && !target.closest("#sidebar")) {
+    frame.remove("c-toggled");
+  }
+});

@@ -115,7 +115,7 @@ def event_tone(event: Event) -> str:
 @register.filter
 def link(public_id: str, words: str | None = None) -> str:
     """A link to the page of any public id, which is shortened if there are no words for it."""
-    url = reverse("admin:go", args=[public_id])
+    url = reverse("fanout_console:go", args=[public_id])
     if words:
         return format_html('<a class="c-link" href="{}">{}</a>', url, words)
     return format_html('<a class="c-link c-id" href="{}">{}</a>', url, public_id[:12])
@@ -125,14 +125,14 @@ def link(public_id: str, words: str | None = None) -> str:
 def button(context: Any, name: str, target: str, style: str = "", **query: str) -> str:
     """A link to an action's confirmation, which comes back to this page."""
     query |= {"id": target, "next": context.request.get_full_path()}
-    url = f"{reverse('admin:act', args=[name])}?{urlencode(query)}"
+    url = f"{reverse('fanout_console:act', args=[name])}?{urlencode(query)}"
     return format_html('<a class="c-button {}" href="{}">{}</a>', style, url, ACTIONS[name].label)
 
 
 @register.simple_tag
 def bulk_button(name: str) -> str:
     """Sends the rows that are selected in its form to an action's confirmation."""
-    url = reverse("admin:act", args=[name])
+    url = reverse("fanout_console:act", args=[name])
     return format_html(
         '<button class="c-button" formaction="{}">{}</button>', url, ACTIONS[name].label
     )

@@ -1,14 +1,19 @@
-"""Staff accounts: the only rows that the console edits with ordinary model forms."""
+"""Staff accounts, under Fanout's own settings.
 
+It is not named admin.py, which the admin of an existing project would load.
+"""
+
+from typing import Any
+
+from django.apps import apps
 from django.contrib import admin
 from django.contrib.auth import admin as stock
+from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group, User
 from unfold.admin import ModelAdmin, TabularInline
 from unfold.forms import AdminPasswordChangeForm, UserChangeForm, UserCreationForm
 
 from fanout_apps.console.models import Membership
-
-admin.site.unregister([User, Group])
 
 
 class Memberships(TabularInline):  # type: ignore[misc]
@@ -22,7 +27,6 @@ class NewStaffForm(UserCreationForm):  # type: ignore[misc]
         return super().save(commit)  # type: ignore[no-any-return]
 
 
-@admin.register(User)
 class StaffAdmin(stock.UserAdmin, ModelAdmin):  # type: ignore[misc, type-arg]
     form = UserChangeForm
     add_form = NewStaffForm
@@ -31,6 +35,21 @@ class StaffAdmin(stock.UserAdmin, ModelAdmin):  # type: ignore[misc, type-arg]
     list_display = ["username", "email", "is_active", "is_superuser", "last_login"]
 
 
-@admin.register(Group)
 class GroupAdmin(stock.GroupAdmin, ModelAdmin):  # type: ignore[misc]
     pass
+
+
+def register() -> None:
+    admin.autodiscover()
+    # django-q2's forms would let a login schedule any Python function.
+    for model in apps.get_app_config("django_q").get_models():
+        if admin.site.is_registered(model):
+            admin.site.unregister(model)
+    # A project's own user model keeps the admin that the project gave it.
+    themed: dict[Any, Any] = {Group: GroupAdmin}
+    if get_user_model() is User:
+        themed[User] = StaffAdmin
+    for model, model_admin in themed.items():
+        if admin.site.is_registered(model):
+            admin.site.unregister(model)
+        admin.site.register(model, model_admin)

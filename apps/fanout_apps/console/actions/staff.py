@@ -1,0 +1,54 @@
+"""Memberships. Only a superuser changes them, since they grant every other permission."""
+
+from django import forms
+from django.contrib.auth import get_user_model
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.shortcuts import get_object_or_404
+
+from fanout_apps.console.actions.base import Action, Done, Fields, Target, always
+from fanout_apps.console.models import PERMISSIONS, Membership
+from fanout_apps.console.viewer import Viewer
+from fanout_apps.tenants.models import Organization
+from fanout_platform.errors import NotFound
+
+
+def _checkbox(permission: str) -> forms.BooleanField:
+    help_text = getattr(Membership, permission).field.help_text
+    return forms.BooleanField(required=False, help_text=help_text)
+
+
+class MembershipForm(forms.Form):
+    login = forms.CharField(help_text="The name or address with which they log in.")
+    organization = forms.CharField(help_text="The ORG of ORG/WORKSPACE.")
+    operate, approve, manage = map(_checkbox, PERMISSIONS)
+
+
+def _find_membership(viewer: Viewer, key: str) -> Target:
+    row = get_object_or_404(viewer.staff(), id=int(key) if key.isdecimal() and len(key) < 19 else 0)
+    title = f"{row.user.get_username()} in {row.organization}"
+    return Target(title, title, row.organization_id, row)
+
+
+@Action("grant", "Grant access", "superuser", always("new", "A membership"), MembershipForm)
+def _grant(viewer: Viewer, _: None, fields: Fields) -> Done:
+    """They may read all of the organization's work. It replaces what they had there."""
+    users, login = get_user_model(), fields["login"]
+    try:
+        user = users._default_manager.get_by_natural_key(login)
+    except (ObjectDoesNotExist, ValidationError, ValueError):
+        raise NotFound("not_found", f"Nobody logs in as {login!r}.") from None
+    organization = Organization.objects.filter(name=fields["organization"]).first()
+    if organization is None:
+        raise NotFound("not_found", f"There is no organization {fields['organization']!r}.")
+    granted = {name: fields[name] for name in PERMISSIONS}
+    Membership.objects.update_or_create(granted, user=user, organization_id=organization.id)
+    powers = ", ".join(["read", *(name for name in PERMISSIONS if granted[name])])
+    caveat = "" if getattr(user, "is_staff", False) else " It takes effect once they are staff."
+    return Done(f"{user.get_username()} may {powers} in {organization}.{caveat}")
+
+
+@Action("remove-member", "Remove", "superuser", _find_membership, destructive=True)
+def _remove(viewer: Viewer, membership: Membership, fields: Fields) -> Done:
+    """They no longer see this organization. Their login stays as it is."""
+    membership.delete()
+    return Done("Removed.")
