@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
@@ -17,15 +18,17 @@ from pathlib import Path
 from typing import Any
 
 from fanout_platform.bootstrap import BEFORE_SERVING
-from fanout_platform.cli import REFUSED, output
+from fanout_platform.cli import REFUSED
 from fanout_platform.cli.commands.processes import worker
 from fanout_platform.errors import FanoutError
 from fanout_platform.observability import logs
-from fanout_platform.sdk.loading import users_traceback
+from fanout_platform.sdk.loading import with_traceback
 
 READY = "ready"
 # Twice what the old processes take to notice that they retire, so that old and new never alternate.
 HANDOVER_SECONDS = 0.2
+# None of these reads Django's settings as it is imported, so no edit can outdate them.
+LIBRARIES = ("django.contrib.admin", "django.db.backends.postgresql.base", "psycopg_pool", "uvloop")
 WORKLOAD_FILES = (
     "workload.yaml",
     "mcp.json",
@@ -49,7 +52,12 @@ def fingerprint(path: Path) -> str | None:
 def main() -> None:
     line = Connection(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    options = line.recv()
+    for library in LIBRARIES:
+        import_module(library)
+    try:
+        options = line.recv()
+    except EOFError:  # the reloader has ended
+        return
     threading.Thread(target=_end_with_reloader, args=[line], daemon=True).start()
 
     def report(path: Path) -> None:
@@ -68,9 +76,8 @@ def main() -> None:
     try:
         worker(**options)
     except FanoutError as error:
-        if error.__cause__ and error.code == "wrong_settings":
-            print(users_traceback(error.__cause__), file=sys.stderr)
-        output.refuse(error)
+        is_theirs = error.code == "wrong_settings"
+        print(f"error: {with_traceback(error) if is_theirs else error.detail}", file=sys.stderr)
         sys.exit(REFUSED)
 
 

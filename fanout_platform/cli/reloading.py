@@ -15,7 +15,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
-from watchfiles import Change, PythonFilter, watch
+from watchfiles import Change, DefaultFilter, watch
 
 from fanout_platform.cli import generation
 from fanout_platform.cli.generation import READY, fingerprint
@@ -24,13 +24,16 @@ from fanout_platform.errors import FanoutError
 
 QUIET_MS = 50  # an editor may write a file in several steps
 LONGEST_BURST_MS = 300
-is_python = PythonFilter()
+is_worth_a_look = DefaultFilter()  # it leaves out caches, editors' backups and the like
 
 
 class Generation:
-    """A supervisor, with the code that its processes have loaded."""
+    """A supervisor, with the code that its processes have loaded.
 
-    def __init__(self, options: dict[str, Any], on_ready: Callable[["Generation"], None]) -> None:
+    Until `start`, its process only imports Fanout's libraries, which is most of a start.
+    """
+
+    def __init__(self) -> None:
         self.is_ready = False
         self.loaded: dict[Path, str | None] = {}  # each file's or folder's fingerprint
         self._unchecked: set[Path] = set()
@@ -42,6 +45,8 @@ class Generation:
                 stdin=theirs.fileno(),
                 start_new_session=True,
             )
+
+    def start(self, options: dict[str, Any], on_ready: Callable[["Generation"], None]) -> None:
         self._line.send(options)
         threading.Thread(target=self._listen, args=[on_ready], daemon=True).start()
 
@@ -81,6 +86,7 @@ class Reloader:
         """`options` are those of `fanout worker`."""
         self.options = options
         self.generations: list[Generation] = []
+        self.spare: Generation | None = None
         self.is_stopping = self.is_broken = False
 
     def run(self) -> None:
@@ -90,13 +96,16 @@ class Reloader:
             for each in self.generations:
                 if not each.is_ready:  # another edit has overtaken it
                     each.retire()
-            newest = Generation(self.options, self._take_over)
+            newest = self.spare if self.spare and self.spare.is_alive else Generation()
             self.generations = [*(each for each in self.generations if each.is_alive), newest]
-            self.is_broken = False
+            self.spare, self.is_broken = None, False
+            newest.start(self.options, self._take_over)
             if self.is_stopping:  # the signal came too early for this one
                 newest.process.terminate()
             elif cause := self._wait_for_cause(newest):
                 remark(f"Reloading, because {cause}.")
+        if self.spare:
+            self.spare.process.kill()
         while any(each.is_alive for each in self.generations):
             time.sleep(QUIET_MS / 1000)
 
@@ -121,6 +130,7 @@ class Reloader:
     def _watch(self, newest: Generation) -> str | None:
         """Gives why to reload, or None when it is time to stop or to watch other folders."""
         folders, suspects = self._folders(), set(newest.loaded)
+        is_news = self.is_broken
         for changes in watch(
             *filter(Path.is_dir, folders),
             watch_filter=None,  # or a stream of other changes would keep it from yielding
@@ -136,14 +146,19 @@ class Reloader:
             paths = {Path(path) for _, path in changes}
             edited = newest.outdated(suspects | paths | {path.parent for path in paths})
             if self.is_broken and not edited:
-                edited = next((each for each in paths if is_python(Change.added, str(each))), None)
+                edited = next((Path(each[1]) for each in changes if _may_be_code(*each)), None)
             if edited:
                 return f"{os.path.relpath(edited)} has changed"
+            if is_news:  # only now is every edit sure to be seen
+                serves = any(each.is_ready and each.is_alive for each in self.generations)
+                remark(f"Waiting for an edit{', while the earlier code serves' * serves}.")
             if not (self.is_broken or newest.is_alive):
                 return self._after_exit(newest)
+            if not self.spare and (newest.is_ready or self.is_broken):
+                self.spare = Generation()
             if self._folders() != folders:
                 return None
-            suspects = set()
+            suspects, is_news = set(), False
         return None
 
     def _after_exit(self, newest: Generation) -> str | None:
@@ -152,9 +167,13 @@ class Reloader:
         if not self._folders():
             raise FanoutError("worker_failed", "The worker did not start: see its error above.")
         self.is_broken = True
-        serves = any(each.is_ready and each.is_alive for each in self.generations)
-        remark(f"Waiting for an edit{', while the earlier code serves' if serves else ''}.")
         return None
 
     def _folders(self) -> set[Path]:
         return {folder for each in self.generations for folder in each.folders}
+
+
+def _may_be_code(change: Change, path: str) -> bool:
+    """A new folder counts, since files can be put in it before it is watched."""
+    is_new_folder = change is Change.added and Path(path).is_dir()
+    return (is_new_folder or path.endswith(".py")) and is_worth_a_look(change, path)

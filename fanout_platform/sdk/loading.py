@@ -1,7 +1,6 @@
 """Importing the files and modules that declare capabilities."""
 
 import ast
-import contextlib
 import importlib
 import importlib.util
 import sys
@@ -15,8 +14,6 @@ from pathlib import Path
 from fanout_platform.errors import FanoutError
 from fanout_platform.observability.masking import mask
 from fanout_platform.sdk.capabilities import Capability, declared
-
-LOADERS = ("<frozen ", importlib.__file__, contextlib.__file__)
 
 
 def load_capabilities(sources: Iterable[str]) -> dict[str, Capability]:
@@ -63,12 +60,14 @@ def loading(source: str) -> Iterator[None]:
         raise FanoutError("invalid_capabilities", detail) from error
 
 
-def users_traceback(error: BaseException) -> str:
-    """The traceback of an error at the start, less the frames that lead to the user's code."""
-    ours, frames = (str(Path(__file__).parents[1]), *LOADERS), error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
-        frames = frames.tb_next
-    return mask("".join(traceback.format_exception(type(error), error, frames)).rstrip())
+def with_traceback(refusal: FanoutError) -> str:
+    """Its detail, and where in the user's code its cause was raised."""
+    if not refusal.__cause__:
+        return refusal.detail
+    trace = traceback.TracebackException.from_exception(refusal.__cause__)
+    machinery = (str(Path(__file__).parents[1]), "<frozen ", importlib.__file__)
+    trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(machinery)]
+    return mask("".join([refusal.detail, "\n", *trace.format()]).rstrip())
 
 
 def _add_to_path(folder: Path, folders: list[Path]) -> None:

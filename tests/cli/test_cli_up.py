@@ -40,9 +40,9 @@ def up(home, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     started = Processes(tmp_path, os.environ | {"FANOUT_HOME": str(home)})
 
-    def start():
+    def start(*more):
         options = ["--port", free_port(), "--processes", 1, "--capabilities", CAPABILITIES]
-        process = started.start(FANOUT, "up", *options)
+        process = started.start(FANOUT, "up", *options, *more)
 
         def ready():
             assert process.poll() is None, process.log.read_text()
@@ -85,7 +85,7 @@ def test_up_sets_up_heals_and_leaves_nothing(fanout, home, up, tmp_path):
 
 
 def test_down_stops_up(fanout, up, tmp_path):
-    process = up()
+    process = up("--reload")
     assert fanout.json("down") == {"stopped": ["fanout up"]}
     assert process.wait(30) == 0
     assert running_in(tmp_path) == []

@@ -40,7 +40,7 @@ from fanout_platform.sdk.loading import (
     load_capabilities,
     loading,
     modules_of_django_apps,
-    users_traceback,
+    with_traceback,
 )
 
 logger = logging.getLogger(__name__)
@@ -92,8 +92,10 @@ def work(
     except BaseException as error:
         if not isinstance(error, FanoutError):
             logger.exception("A worker process failed")
-        elif error.__cause__ and (logs.shows_tracebacks or error.code == "lifespan_failed"):
-            logger.error("%s", users_traceback(error.__cause__))
+        elif logs.shows_tracebacks:
+            error.detail = with_traceback(error)
+        elif error.code == "lifespan_failed":
+            logger.error("%s", with_traceback(error))
         detail = error.detail if isinstance(error, FanoutError) else repr(error)
         heartbeat.complaint, heartbeat.stage = clip_bytes(detail, 4000).encode(), Stage.BROKEN
     _exit()
