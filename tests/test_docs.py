@@ -70,6 +70,7 @@ def run_beside(processes, model, endpoint):  # noqa: F811
         prices = json.dumps({"scripted": {"input": 1, "output": 1}})
         processes.worker(*sources, **model.environment, FANOUT_MODEL_PRICES=prices)
         given = {"FANOUT_URL": processes.server().url, "FANOUT_API_KEY": key}
+        given["PYTHONPATH"] = str(sources[0].parent)  # a script may import its page's files
         environment = processes.environment | given
         subprocess.run(command, env=environment, cwd=ROOT, check=True, timeout=120)
 
