@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fanout_platform.contracts.base import Cursor, Listing, Operation, Reply, Request
+from fanout_platform.contracts.base import Cursor, Listing, Operation, Reply, Request, Text
 from fanout_platform.contracts.fanouts import (
     PAGE_SIZE,
     Counts,
@@ -110,7 +110,7 @@ class Events(Listing):
 
 
 class CapabilitiesRequest(Request):
-    pass
+    throughput_of: Text | None = Field(None, description="Add this capability's limits on pace.")
 
 
 class CatalogEntry(Reply):
@@ -123,9 +123,23 @@ class CatalogEntry(Reply):
     workers: int
 
 
+class RateBound(Reply):
+    """At most so many starts in so many seconds, because of the limit that is described."""
+
+    limit: str
+    starts: float
+    seconds: float
+
+
+class Throughput(Reply):
+    at_once: int  # by the live workers' slots and every concurrency
+    rates: list[RateBound]
+
+
 class Catalog(Listing):
     capabilities: list[CatalogEntry]
     max_tasks: int  # in one dispatch
+    throughput: Throughput | None = None
 
 
 class MetricsRequest(Request):

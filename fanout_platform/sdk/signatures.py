@@ -305,6 +305,8 @@ def for_events(
 
 
 def for_capabilities(
+    *,
+    throughput_of: str | None = ...,
 ) -> None: ...
 
 

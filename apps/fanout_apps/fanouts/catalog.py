@@ -10,6 +10,7 @@ from typing import TypeVar
 from django.db.models import QuerySet
 
 from fanout_apps.fanouts.models import Allowance, Capability, Throttle, Worker
+from fanout_apps.fanouts.queries.throughput import throughput_of
 from fanout_apps.fanouts.statements import database_time
 from fanout_apps.fanouts.transitions import token_rate
 from fanout_apps.tenants.callers import Caller
@@ -148,6 +149,7 @@ def offered_to(tenant_id: int) -> list[Capability]:
 def capabilities(caller: Caller, request: CapabilitiesRequest) -> Catalog:
     offers = Worker.live.offers()
     limits = Organization.objects.get(tenants=caller.tenant_id)
+    rows = offered_to(caller.tenant_id)
     entries = [
         CatalogEntry.from_row(
             row,
@@ -155,9 +157,12 @@ def capabilities(caller: Caller, request: CapabilitiesRequest) -> Catalog:
             output_schema=json.loads(row.output_schema),
             workers=offers[row.id],
         )
-        for row in offered_to(caller.tenant_id)
+        for row in rows
     ]
-    return Catalog(capabilities=entries, max_tasks=min(limits.width, limits.descendants))
+    catalog = Catalog(capabilities=entries, max_tasks=min(limits.width, limits.descendants))
+    if asked := next((row for row in rows if row.name == request.throughput_of), None):
+        catalog.throughput = throughput_of(asked, limits)
+    return catalog
 
 
 def title_of(capability: str, fanout_name: str | None = None) -> str:
