@@ -24,6 +24,7 @@ from typing import Any
 from common import NESTED, TURN_USD, TURNS, Json, Peer, awork, dsn, opt, poll, turn_text, woke, work
 from history import copy_fanout
 from ports import free_port
+from typing_extensions import TypedDict
 
 import fanout_platform
 from fanout_platform import Retry, capability
@@ -37,6 +38,17 @@ os.environ["FANOUT_DATABASE_URL"] = dsn()
 
 @capability("bench.child")
 async def child(job: dict[str, Any]) -> dict[str, Any]:
+    return await awork(job)
+
+
+class Row(TypedDict):
+    fanout: str
+    i: int
+    sleep: int
+
+
+@capability("bench.row")
+async def row(job: Row) -> dict[str, Any]:
     return await awork(job)
 
 
@@ -196,6 +208,7 @@ class Client(Peer):
         port = free_port()
         self.server = subprocess.Popen([FANOUT, "serve", "--port", str(port)], stdout=2)
         url = f"http://127.0.0.1:{port}"
+        self.address = {"FANOUT_URL": url, "FANOUT_API_KEY": key}
         if opt("via", None) == "mcp":
             self.coordinator = Coordinator(url, key)
         return [fanout_platform.Client(url, key)]
@@ -237,6 +250,15 @@ class Client(Peer):
 
     def imap(self, inputs, **options):
         return next(self.clients).imap(self.capability, inputs, **self.options, **options)
+
+    def map_file(self, source: Path, out: Path) -> subprocess.Popen:
+        words = [FANOUT, "map", "bench.row", source, "--out", out, "--name", "file"]
+        if not self.server:
+            return subprocess.Popen([*words, "--tenant", TENANT], stdout=subprocess.DEVNULL)
+        return subprocess.Popen(words, env=os.environ | self.address, stdout=subprocess.DEVNULL)
+
+    def files_mapped(self):
+        return next(self.clients).list(name="file").fanouts
 
     def receiver(self, jobs: list[Json]):
         return (client := next(self.clients)), client.map("bench.receiver", jobs).fanout_id

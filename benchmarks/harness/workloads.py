@@ -1,15 +1,19 @@
 """The work that every peer is timed on. Each result is read back and checked."""
 
+import csv
 import multiprocessing
 import os
 import statistics
+import subprocess
 import tempfile
 import time
 import uuid
 from collections import deque
+from contextlib import suppress
 from itertools import islice, pairwise
 from math import prod
 from pathlib import Path
+from signal import SIGKILL
 
 import psutil
 import psycopg
@@ -100,6 +104,41 @@ def _die_halfway(peer):
     job = _job(peer)
     deque(islice(job, opt("children", 100_000) // 2), 0)
     psutil.Process().kill()
+
+
+def map_file(peer, workers):
+    """`fanout map` of w1's children, from a CSV to a CSV, timed from its start to its exit.
+
+    With kill=1, it is killed halfway and repeated, and the time is that of both commands.
+    """
+    count, peak = opt("children", 100_000), 0
+    with tempfile.TemporaryDirectory() as folder:
+        source, out = Path(folder, "in.csv"), Path(folder, "out.csv")
+        with source.open("w") as file:
+            file.write("fanout,i,sleep,note\n")
+            file.writelines(f"{'f' * 32},{i},0,Note {i}\n" for i in range(count))
+        start = time.perf_counter()
+        for is_doomed in [True] * opt("kill", 0) + [False]:
+            command = peer.map_file(source, out)
+            while command.poll() is None:
+                with suppress(OSError, IndexError):  # it has just ended
+                    peak = max(peak, peak_mb([command.pid]))
+                if is_doomed and sum(f.completed_children for f in peer.files_mapped()) > count / 2:
+                    command.kill()
+                with suppress(subprocess.TimeoutExpired):
+                    command.wait(0.25)
+            if command.returncode != -SIGKILL * is_doomed or out.exists() == is_doomed:
+                raise RuntimeError(f"the command gave {command.returncode}")
+        seconds = time.perf_counter() - start
+        with out.open(encoding="utf-8-sig", newline="") as file:
+            for i, row in zip(range(count), csv.DictReader(file), strict=True):
+                found = row["note"], row["output.i"], len(row["output.text"]), row["attempts"]
+                if found != (f"Note {i}", str(i), 2000, "1"):
+                    raise RuntimeError(f"row {i} is wrong: {row}")
+        sizes = [each.total_children for each in peer.files_mapped()]
+        if {*out.parent.iterdir()} != {source, out} or sizes != [count]:
+            raise RuntimeError("a draft was left behind, or some records ran twice")
+    return {"value": round(count / seconds), "unit": "children/s", "peak_mb": peak}
 
 
 def peak_mb(pids):
@@ -249,6 +288,7 @@ WORKLOADS = {
     "w1": (w1, {}),
     "imap": (imap, {"default_limits": True}),
     "cached": (cached, {"shape": "cached"}),
+    "map": (map_file, {"default_limits": True}),
     "w2": (w2, {"parent_poll": 0.002}),
     "w3": (w3, {}),
     "w4": (w4, {"tuned": False}),

@@ -12,7 +12,7 @@ from typing import Any
 
 from typer.core import TyperGroup
 
-from fanout_platform.cli.commands import accounts, logs, processes, upkeep, work, workloads
+from fanout_platform.cli.commands import accounts, logs, mapping, processes, upkeep, work, workloads
 from fanout_platform.cli.options import build
 from fanout_platform.contracts import OPERATIONS
 
@@ -25,7 +25,7 @@ START: Section = {
     "mcp": processes.mcp,
 }
 WORK: Section = {
-    "map": work.map_file,
+    "map": mapping.map_file,
     "wait": work.wait,
     "logs": logs.logs,
     "approve": work.approve,

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from fanout_platform import Client
+    from fanout_platform.contracts.jobs import JobProgress
 
 NOT_ALL_SUCCEEDED = 1
 POLL_SECONDS = 0.5
@@ -36,12 +37,12 @@ NEEDS_A_PERSON = {
 
 
 class ProgressBar:
-    """How many of `total` children have ended, over any number of fan-outs."""
+    """How many of `total` children have ended."""
 
     def __init__(self, total: int) -> None:
         self.total = total
-        self.ended = self.failed = 0
-        self._counted: dict[str, tuple[int, int]] = {}
+        self.ended = 0
+        self._moved_at = time.monotonic()
         self._log_at = time.monotonic() + FIRST_LOG_SECONDS
         self._display = _display(total) if sys.stderr.isatty() else None
 
@@ -54,15 +55,17 @@ class ProgressBar:
         if self._display:
             self._display.stop()
 
-    def count(self, status: Status) -> bool:
-        """Update the bar from a fan-out's counts. Returns whether more children have ended."""
-        ended = status.completed_children + status.failed_children + status.cancelled_children
-        ended_before, failed_before = self._counted.get(status.fanout_id, (0, 0))
-        self._counted[status.fanout_id] = ended, status.failed_children
-        self.ended += ended - ended_before
-        self.failed += status.failed_children - failed_before
-        self._draw(f", {self.failed:,} failed" if self.failed else "")
-        return ended != ended_before
+    def count(self, status: "Status | JobProgress") -> None:
+        failed = status.failed_children
+        if (ended := status.completed_children + failed + status.cancelled_children) != self.ended:
+            self.ended, self._moved_at = ended, time.monotonic()
+        self._draw(f", {failed:,} failed" if failed else "")
+
+    def has_stalled(self) -> bool:
+        """It says so once for each stretch of time in which no child has ended."""
+        if is_stalled := time.monotonic() - self._moved_at > STALL_SECONDS:
+            self._moved_at = time.monotonic()
+        return is_stalled
 
     def _draw(self, failures: str) -> None:
         words = f"{self.ended:,} of {self.total:,} ended{failures}"
@@ -111,16 +114,14 @@ def call_and_wait(
 
 def follow(client: "Client", fanout_id: str, bar: ProgressBar, deadline: float = math.inf) -> None:
     """Move the bar until the fan-out ends, and report whatever only a person can unblock."""
-    moved_at, told = time.monotonic(), set[str]()
+    told = set[str]()
     while True:
         seconds = max(0, min(POLL_SECONDS, deadline - time.monotonic()))
         status = client.status(fanout_id, wait_seconds=seconds)
-        if bar.count(status):
-            moved_at = time.monotonic()
+        bar.count(status)
         if status.finished or time.monotonic() >= deadline:
             return
-        if time.monotonic() - moved_at > STALL_SECONDS:
-            moved_at = time.monotonic()
+        if bar.has_stalled():
             say_what_needs_a_person(client, fanout_id, told)
 
 

@@ -113,6 +113,8 @@ def load_step(name: str, stored: str, kind: Any = None) -> Any:
 def parse(document: bytes | str, what: str) -> Any:
     """The value of JSON that came from outside, or a refusal that calls it `what`."""
     try:
+        if isinstance(document, str):  # `loads` would make a decoder for each call
+            return strict_decoder.decode(document)
         return json.loads(document, parse_float=_finite, parse_constant=_finite)
     except RecursionError:
         raise too_deep(what) from None
@@ -144,6 +146,10 @@ def _finite(literal: str) -> float:
     if not math.isfinite(number := float(literal)):
         raise ValueError(f"{literal[:40]} is not a number that JSON can hold")
     return number
+
+
+# What `parse` accepts, for values that come one after another.
+strict_decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
 def _nests_too_deeply(value: Any, text: str) -> bool:

@@ -32,3 +32,13 @@ async def when_open(path: str):
     while not Path(path).exists():
         await asyncio.sleep(0.02)
     return "open"
+
+
+@capability("shop.quote", rate="100/h")
+async def quote(_: float, ctx):
+    await ctx.ausage(cost_usd=0.25)
+
+
+@capability("shop.describe", token_rate="100000/h")
+async def describe(_: float, ctx):
+    await ctx.ausage(input_tokens=1000)

@@ -1,102 +1,132 @@
-"""Writing results as JSON Lines, JSON or CSV. The file appears whole or not at all."""
+"""Writing results to `--out`, in the file's order. It appears whole or not at all."""
 
-import csv
-import json
+import fcntl
 import os
-import re
-import tempfile
-import unicodedata
+import stat
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from fanout_platform.cli.files.documents import invalid
-from fanout_platform.cli.output import safe, safe_json
-from fanout_platform.data import payloads
+from fanout_platform.cli.files.layouts import CapabilityLayout, Layout, Outcome, PromptLayout
+from fanout_platform.cli.files.prompts import Prompt
+from fanout_platform.cli.files.spreadsheets import MOST_ROWS, write_csv, write_xlsx
+from fanout_platform.cli.output import safe_json
 
-Records = Iterable[dict[str, Any]]
-
-FORMULA_STARTS = ("=", "+", "-", "@")
-MOST_COLUMNS = 200  # past these, an input or output is one column of JSON
-LAST_COLUMNS = ("errorReason", "attempts", "costUsd", "runId", "fanoutId")
+Writer = Callable[[Iterable[Outcome], Layout, IO[bytes]], None]
 
 
-def check_target(path: Path, source: str) -> None:
-    """Refuse now what would otherwise fail only once the work is done."""
+class Export:
+    """Where results go, if anywhere. Whatever could stop the writing is refused before the work."""
+
+    def __init__(self, path: Path | None, draft: "_Draft | None", prompt: Prompt | None) -> None:
+        self.path, self._draft = path, draft
+        self._layout: Layout = PromptLayout(prompt.answer_fields) if prompt else CapabilityLayout()
+
+    @classmethod
+    @contextmanager
+    def to(
+        cls, path: Path | None, sources: Iterable[str | None] = (), prompt: Prompt | None = None
+    ) -> Iterator["Export"]:
+        if path is None:
+            yield cls(None, None, prompt)
+            return
+        _check_target(path, sources)
+        with closing(_Draft(path)) as draft:
+            yield cls(path, draft, prompt)
+
+    def check_room(self, records: int) -> None:
+        if self.path and self.path.suffix.lower() == ".xlsx" and records >= MOST_ROWS:
+            raise invalid(
+                f"--out {self.path} can hold {MOST_ROWS - 1:,} records, and there are "
+                f"{records:,}. Write a .csv or a .jsonl."
+            )
+
+    def write(self, outcomes: Iterable[Outcome]) -> None:
+        if self.path and self._draft:
+            WRITERS[self.path.suffix.lower()](outcomes, self._layout, self._draft.file)
+            self._draft.publish()
+        else:
+            deque(outcomes, maxlen=0)
+
+
+def _check_target(path: Path, sources: Iterable[str | None]) -> None:
     if path.suffix.lower() not in WRITERS:
         raise invalid(f"--out {path} must end in one of: {', '.join(WRITERS)}.")
-    if path.is_dir() or not os.access(path.resolve().parent, os.W_OK):
+    if (path.exists() and not path.is_file()) or not os.access(path.resolve().parent, os.W_OK):
         raise invalid(f"--out {path} cannot be written. Name a file in a folder that exists.")
-    if path.exists() and source != "-" and path.samefile(source):
-        raise invalid(f"--out {path} would replace the input. Name another file.")
+    for source in filter(None, sources):
+        with suppress(OSError):
+            # Standard input may be that very file.
+            found = os.fstat(0) if source == "-" else Path(source).stat()
+            if os.path.samestat(found, path.stat()):
+                raise invalid(f"--out {path} would replace the input. Name another file.")
 
 
-def export(records: Records, path: Path) -> None:
-    write, path = WRITERS[path.suffix.lower()], path.resolve()
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with draft.open("x", encoding="utf-8", newline="") as file:
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
-            write(records, file)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+class _Draft:
+    """Its name is always the same, so the next command takes over one that a kill left behind."""
+
+    def __init__(self, target: Path) -> None:
+        self._target = target.resolve()
+        self._path = self._target.with_name(f".{self._target.name}.draft")
+        self._is_published = False
+        self.file = os.fdopen(
+            os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b"
+        )
+        if not self._lock():
+            self.file.close()
+            raise invalid(
+                f"Another command is writing {target}. Wait for it, or name another file."
+            )
+        self.file.truncate()
+        with suppress(FileNotFoundError):
+            self._path.chmod(self._target.stat().st_mode | stat.S_IWUSR)
+
+    def _lock(self) -> bool:
+        try:
+            fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The command that held the lock may have published this very file meanwhile.
+            return os.path.samestat(os.fstat(self.file.fileno()), self._path.stat())
+        except (BlockingIOError, FileNotFoundError):
+            return False
+
+    def publish(self) -> None:
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        self._path.replace(self._target)
+        self._is_published = True
+
+    def close(self) -> None:
+        with self.file:
+            if not self._is_published:
+                self._path.unlink(missing_ok=True)
 
 
-def _write_lines(records: Records, file: IO[str]) -> None:
-    file.writelines(f"{safe_json(record)}\n" for record in records)
+def _as_json(outcomes: Iterable[Outcome]) -> Iterator[str]:
+    for result, value, columns in outcomes:
+        record: dict[str, Any] = {"record": result.index + 1, **result.wire(), "input": value}
+        if columns:
+            record["columns"] = columns
+        yield safe_json(record)
 
 
-def _write_list(records: Records, file: IO[str]) -> None:
-    file.write("[")
-    file.writelines(f"{',' if n else ''}\n{safe_json(each)}" for n, each in enumerate(records))
-    file.write("\n]\n")
+def _write_lines(outcomes: Iterable[Outcome], _: Layout, file: IO[bytes]) -> None:
+    file.writelines(f"{line}\n".encode() for line in _as_json(outcomes))
 
 
-def _write_csv(records: Records, file: IO[str]) -> None:
-    """The columns are known only after the last record, so the records wait in a file."""
-    keys: dict[str, dict[str | None, None]] = {"input": {}, "output": {}}
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
-        for record in records:
-            spool.write(f"{safe_json(record)}\n")
-            for part, seen in keys.items():
-                if record[part] is not None and len(seen) <= MOST_COLUMNS:
-                    seen |= dict.fromkeys(record[part] if _is_object(record[part]) else [None])
-        columns: list[tuple[str, str | None]] = [("record", None), ("status", None)]
-        for part, seen in keys.items():
-            whole = not seen or None in seen or len(seen) > MOST_COLUMNS
-            columns += [(part, None)] if whole else [(part, key) for key in seen]
-        columns += [(name, None) for name in LAST_COLUMNS]
-        spool.seek(0)
-        file.write("\ufeff")  # or Excel takes UTF-8 for its own code page
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(_cell(part if key is None else f"{part}.{key}") for part, key in columns)
-        writer.writerows(_row(json.loads(line), columns) for line in spool)
+def _write_list(outcomes: Iterable[Outcome], _: Layout, file: IO[bytes]) -> None:
+    file.write(b"[")
+    lines = enumerate(_as_json(outcomes))
+    file.writelines(f"{',' if n else ''}\n{line}".encode() for n, line in lines)
+    file.write(b"\n]\n")
 
 
-def _is_object(value: Any) -> bool:
-    return isinstance(value, dict) and bool(value)
-
-
-def _row(record: dict[str, Any], columns: list[tuple[str, str | None]]) -> Iterator[Any]:
-    for part, key in columns:
-        yield _cell(record[part] if key is None else (record[part] or {}).get(key))
-
-
-def _cell(value: Any) -> Any:
-    if value is None or type(value) in (int, float):
-        return value
-    text = value if isinstance(value, str) else payloads.dumps(value)
-    text = re.sub(r"[^\t\r\n]+", lambda found: safe(found[0]), text)
-    # A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
-    start = unicodedata.normalize("NFKC", text.lstrip()[:1])
-    return f"'{text}" if start.startswith(FORMULA_STARTS) else text
-
-
-WRITERS: dict[str, Callable[[Records, IO[str]], None]] = {
+WRITERS: dict[str, Writer] = {
+    ".csv": write_csv,
+    ".xlsx": write_xlsx,
     ".jsonl": _write_lines,
     ".ndjson": _write_lines,
     ".json": _write_list,
-    ".csv": _write_csv,
 }
