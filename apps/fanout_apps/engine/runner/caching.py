@@ -1,6 +1,7 @@
 """What an attempt of a cached capability does before its function is called, and after."""
 
 import asyncio
+import math
 from contextlib import suppress
 
 from fanout_apps.engine.runner.attempt import Attempt
@@ -41,6 +42,7 @@ def offer(attempt: Attempt, outcome: Outcome) -> None:
         if type(outcome) is Completion and attempt.capability.cache_key:
             key = attempt.capability.key_for(attempt.input)
         if entry := _offer(attempt, outcome, key):
+            attempt.deadline = math.inf  # its code has ended, so an outage must not time it out
             FencedBackend(attempt).append(entry)
 
 
@@ -50,6 +52,7 @@ async def aoffer(attempt: Attempt, outcome: Outcome) -> None:
         if type(outcome) is Completion and attempt.capability.cache_key:
             key = await _akey(attempt)
         if entry := _offer(attempt, outcome, key):
+            attempt.deadline = math.inf
             await FencedBackend(attempt).aappend(entry)
 
 
