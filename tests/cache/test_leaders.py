@@ -79,20 +79,21 @@ def seen(client):
     return lambda fanout_id: [(each.output, each.cached) for each in client.results(fanout_id)]
 
 
-def test_old_workers_give_no_hit_during_a_deploy_and_keep_under_their_own_key(hand, send, seen):
+def test_a_dispatch_during_a_deploy_gets_only_the_new_code(hand, send, seen):
     send(1)
-    hand.work()
+    hand.look_up()
+    under_way = hand.start()
     new = CachingWorker("v2")
 
-    during = send(1)
-    assert (hand.look_up(), hand.start()) == (0, [])
-    assert new.look_up() == 1
-    assert hand.finish(hand.start()) == 1
-    assert seen(during) == [("v1 1", False)]
+    during = send(1, 1)
+    assert (hand.finish(under_way), hand.look_up(), hand.claim()) == (1, 0, [])
+    assert (new.look_up(), hand.claim(), new.work()) == (2, [], 1)
+    assert seen(during) == [("v2 1", False), ("v2 1", True)]
 
-    after = send(1, 1)
-    assert new.work() == 1
-    assert seen(after) == [("v2 1", False), ("v2 1", True)]
+    send(1, fresh=True)  # any worker takes it, as it would uncached work
+    assert hand.work() == 1
+    after = send(1)
+    assert (new.work(), seen(after)) == (0, [("v2 1", True)])
 
     Worker.objects.filter(id=new.row.id).update(ended_at=Now())  # the deploy is rolled back
     again = send(1)

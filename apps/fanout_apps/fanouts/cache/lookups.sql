@@ -15,12 +15,9 @@ WITH taken AS (
             SELECT
             -- include: lane_gate
             FROM fanout_fanout f
-            WHERE f.id = lane.fanout AND lane.capability = ANY(ARRAY(
-                SELECT c.id FROM fanout_worker w, jsonb_object_keys(w.cache_editions) cached,
-                    LATERAL (SELECT * FROM fanout_capability WHERE id = cached::int OFFSET 0) c
-                WHERE w.id = %(worker)s AND
-                -- include: has_current_edition
-            )) AND
+            WHERE f.id = lane.fanout AND lane.capability = ANY(
+                -- include: current_capabilities
+            ) AND
             -- include: may_start
             OFFSET 0
         ) gate,
@@ -41,17 +38,30 @@ FROM taken GROUP BY 1, 2
 
 -- name: has_current_edition
 -- A condition on the rows `w` (a worker) and `c` (a capability). During a deploy, only the workers
--- with the newest code give hits. If none of those is left, the others are all there is.
+-- with the newest code serve cached runs. If none of those is left, the others are all there is.
 (w.cache_editions ->> c.id::text IS NOT DISTINCT FROM c.cache_edition OR NOT EXISTS (
     SELECT FROM fanout_worker newer
     WHERE ended_at IS NULL AND seen_at > now() - make_interval(secs => %(lease)s)
       AND c.id = ANY(newer.capability_ids)
       AND newer.cache_editions ->> c.id::text IS NOT DISTINCT FROM c.cache_edition))
 
--- name: is_left_to_lookups
--- A condition of the claim. A worker that does not cache the capability takes the run as it is.
-(lookups > 0 AND NOT %(isolated)s AND coalesce(
-    (SELECT cache_editions FROM fanout_worker WHERE id = %(worker)s) ? capability_id::text, false))
+-- name: current_capabilities
+-- An array of those of the offered capabilities whose code in this worker is not outdated.
+ARRAY(
+    SELECT c.id FROM fanout_worker w, fanout_capability c
+    WHERE w.id = %(worker)s AND c.id = ANY(%(capabilities)b::int[]) AND
+    -- include: has_current_edition
+)
+
+-- name: is_left_to_cache
+-- A condition of the claim: the run waits for its lookup, or for a worker with newer code. A
+-- current worker that does not cache the capability takes the run as it is.
+(lookups <> 0 AND NOT %(isolated)s AND (
+    lookups > 0 AND coalesce(
+        (SELECT cache_editions FROM fanout_worker WHERE id = %(worker)s) ? capability_id::text, false)
+    OR capability_id <> ALL(
+        -- include: current_capabilities
+    )))
 
 -- name: asking_runs
 -- A FROM clause: each question `asked`, in key order, with its run `r`, locked. It gives no row for
@@ -188,7 +198,7 @@ WITH given AS MATERIALIZED (
     UPDATE fanout_run r
     SET status = CASE WHEN follows THEN 'waiting' ELSE 'pending' END,
         wait_reason = CASE WHEN follows THEN 'awaiting_equal' END,
-        lookups = CASE WHEN follows THEN %(lookups)s ELSE 0 END, wake_at = NULL, lease_expires_at = NULL
+        lookups = CASE WHEN follows THEN %(lookups)s ELSE -1 END, wake_at = NULL, lease_expires_at = NULL
     FROM given WHERE r.id = run AND r.id = ANY(%(runs)b::bigint[])
     RETURNING r.id, tenant_id, fanout_id, capability_id, position, status, attempt, claimed_by
 ), logged AS (

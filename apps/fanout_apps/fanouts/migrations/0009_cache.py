@@ -16,7 +16,7 @@ COLUMNS: dict[tuple[str, str], Any] = {
         null=True, help_text="Of what it caches, by capability id."
     ),
     ("run", "lookups"): models.SmallIntegerField(
-        db_default=0, help_text="Tries left, before it is claimed."
+        db_default=0, help_text="Tries left, or -1 after a miss."
     ),
     ("run", "cached"): models.BooleanField(db_default=False),
     ("fanout", "fresh"): models.BooleanField(

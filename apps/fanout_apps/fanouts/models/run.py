@@ -60,7 +60,7 @@ class Run(TenantOwned):
     waits_for = models.UUIDField(null=True, help_text="A nested fan-out.")
     delegated_to = models.UUIDField(null=True, help_text="The fan-out that gives its outcome.")
 
-    lookups = models.SmallIntegerField(db_default=0, help_text="Tries left, before it is claimed.")
+    lookups = models.SmallIntegerField(db_default=0, help_text="Tries left, or -1 after a miss.")
     cached = models.BooleanField(db_default=False)
 
     cost_usd = models.DecimalField(db_default=0, **DOLLARS)

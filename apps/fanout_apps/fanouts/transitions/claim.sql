@@ -39,7 +39,7 @@ WITH claimed AS (
               AND position >= lane.floor AND
               -- include: is_claimable
               AND NOT
-              -- include: is_left_to_lookups
+              -- include: is_left_to_cache
             ORDER BY position LIMIT lane.share
             FOR NO KEY UPDATE SKIP LOCKED
         ) next
