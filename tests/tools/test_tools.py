@@ -5,16 +5,14 @@ import json
 import os
 import signal
 from pathlib import Path
-from uuid import uuid4
 
 import psutil
 import pytest
 
 from fanout_apps.fanouts.models import Capability, Throttle
-from fanout_apps.tenants.accounts import create_tenant
 from fanout_platform import FanoutError
+from tests.agents.sharing import database, tenant  # noqa: F401 (fixtures)
 from tests.api.calls import mcp_over_http, tasks, use
-from tests.support.fixtures import emptied_afterwards
 from tests.support.processes import FANOUT, Processes, is_gone
 from tests.support.waiting import eventually
 
@@ -23,13 +21,8 @@ FILESYSTEM = str(Path(__file__).parents[1] / "node/node_modules/.bin/mcp-server-
 TOKEN = "tok-0123456789abcdef"
 
 
-@pytest.fixture(scope="module")
-def database(django_db_setup, django_db_blocker):
-    yield from emptied_afterwards(django_db_blocker)
-
-
-@pytest.fixture(scope="module")
-def shared(database, tmp_path_factory):
+@pytest.fixture(scope="module", autouse=True)
+def shared(database, tmp_path_factory):  # noqa: F811
     folder = tmp_path_factory.mktemp("tools")
     fragile = {"command": "python", "args": ["-S", FRAGILE], "env": {"SERVICE_TOKEN": TOKEN}}
     servers = {
@@ -46,11 +39,6 @@ def shared(database, tmp_path_factory):
         yield processes
     finally:
         processes.close()
-
-
-@pytest.fixture
-def tenant(shared):
-    return create_tenant(f"acme/t{uuid4().hex}")
 
 
 @pytest.fixture
