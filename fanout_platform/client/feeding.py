@@ -54,40 +54,44 @@ class Feeder:
         self._inputs.start(self._tell)
         self._sender = asyncio.create_task(self._send_all())
         self._sender.add_done_callback(self._tell)
+        reading = self._start_reading(START, 0)
         try:
-            since = START
-            while page := await self._read(since):
-                self.progress, since, self._is_starved = page.progress, page.next_since, True
-                if records := await self._confirmed(page.records):
+            while page := await self._page_of(reading):
+                self.progress, self._is_starved = page.progress, True
+                records = await self._confirmed(page.records)
+                if not (is_last := page.progress.is_over and not page.more):
+                    reading = self._start_reading(page.next_since, self._given + len(records))
+                if records:
                     self._is_starved = False
                     yield records
                     self._given += len(records)
                 self._tell()
-                if page.progress.is_over and not page.more:
+                if is_last:
                     break
             await self._finish()
         finally:
             self._inputs.close()
             self._sender.cancel()
-            await asyncio.gather(self._sender, return_exceptions=True)
+            reading.cancel()
+            await asyncio.gather(self._sender, reading, return_exceptions=True)
 
-    async def _read(self, since: str) -> JobRecords | None:
-        """The next page, or None once all that came before a bad input has been given."""
+    def _start_reading(self, since: str, index: int) -> asyncio.Future[JobRecords]:
+        """The next page is read while the consumer works through this one."""
         request = ReadJobRequest(
             fanout_id=self.fanout_id,
             since=since,
-            start=self._given if self._ordered else None,
+            start=index if self._ordered else None,
             ended=self.progress.ended_children,
             wait_seconds=POLL_SECONDS,
         )
         reading = asyncio.ensure_future(self._call(READ, request))
         reading.add_done_callback(self._tell)
-        try:
-            await self._until(lambda: reading.done() or self._has_given_all_before_error())
-            return None if self._has_given_all_before_error() else reading.result()
-        finally:
-            reading.cancel()
-            await asyncio.gather(reading, return_exceptions=True)
+        return reading
+
+    async def _page_of(self, reading: asyncio.Future[JobRecords]) -> JobRecords | None:
+        """It is None once all that came before a bad input has been given."""
+        await self._until(lambda: reading.done() or self._has_given_all_before_error())
+        return None if self._has_given_all_before_error() else reading.result()
 
     def _has_given_all_before_error(self) -> bool:
         return self._last_error is not None and self._given >= self.sent
