@@ -76,9 +76,9 @@ class Inputs:
             self.error = error
         finally:
             del values, self._source  # so that a generator is finalized on the thread that ran it
-            if db := sys.modules.get("django.db"):  # a queryset has taken a connection for it
-                db.connections.close_all()
             self._end()
+            if (db := sys.modules.get("django.db")) and db.utils.settings.configured:
+                db.connections.close_all()  # a queryset may have taken one for this thread
 
     async def _read_async(self, values: AsyncIterator[Any]) -> None:
         try:

@@ -56,6 +56,15 @@ def test_it_ends_once_with_its_last_input_and_its_last_outcome(client, hand, job
     assert [each.fanout_id for each in client.list()] == [fanout_id]
 
 
+def test_it_goes_on_after_a_worker_of_an_earlier_release_has_ended_it(client, hand, job):
+    fanout_id = job(1)
+    hand.complete(hand.claim())
+    row(fanout_id).update(ended_at=Now())
+    assert not client.jobs.read(fanout_id).progress.is_over
+    assert client.jobs.append(fanout_id, [1], start=1).status == "running"
+    assert indexes(hand.claim()) == [1]
+
+
 def test_jobs_and_plain_fanouts_are_listed_in_the_order_they_came(client, start, job):
     made = [start(1), job(1), job(1), start(1), start(0), job(0, last=True), start(1)]
     assert [each.fanout_id for each in client.list()] == made[::-1]
@@ -250,10 +259,13 @@ def test_records_come_in_order_or_as_they_ended_in_pages_of_bounded_size(
     assert [(len(each.records), each.more) for each in pages] == [(1, True), (2, True), (2, False)]
 
 
-def test_the_outputs_of_a_long_job_are_not_merged(client, hand, job, monkeypatch):
-    fanout_id = job(3, last=True)
-    hand.complete(hand.claim(), [{"n": n} for n in range(3)])
+def test_the_aggregate_of_a_long_job_is_one_page_with_no_merge(client, hand, job, monkeypatch):
+    fanout_id = job(101, last=True)
+    hand.complete(hand.claim(), [{"n": n} for n in range(101)])
     assert client.aggregate(fanout_id).conflicts
+    monkeypatch.setattr("fanout_platform.contracts.paging.WIDEST", 100)
+    assert len(client.wait(fanout_id).children) == 100
+    assert len(client.wait(fanout_id, status="completed").children) == 101
     monkeypatch.setattr(merges, "MOST_MERGED", 2)
     done = client.aggregate(fanout_id, include_merged=True)
     assert (done.conflicts, done.conflicts_truncated, done.aggregated_data) == ([], True, None)

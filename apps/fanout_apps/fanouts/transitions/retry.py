@@ -47,8 +47,9 @@ def reopen(caller: Caller, target: Fanout, request: RetryOptions, keys: list[int
     # Runs below a failed one must have ended before they can be reopened.
     finish_stopping(target.root_id)
     with tree_lock(target.root_id):
-        locked = in_lock_order(Fanout.objects.filter(root_id=target.root_id)).order_by("id")
-        if not (tree := {each.id: each for each in locked}):  # it has just been pruned
+        locked = in_lock_order(Fanout.objects.filter(root_id=target.root_id))
+        tree = {each.id: each for each in locked.order_by("depth", "id")}
+        if not tree:  # it has just been pruned
             raise not_found("fan-out", target.callers_id)
         if (earlier := _done_before(target, request)) is not None:
             return earlier
@@ -121,7 +122,7 @@ class Plan:
     """Which runs of a locked tree start again, and what each of them must forget first."""
 
     def __init__(self, tree: dict[int, Fanout]) -> None:
-        self.tree = tree  # in key order, so parents come first
+        self.tree = tree  # parents come first
         self.dispatched: dict[int, list[Fanout]] = defaultdict(list)  # by parent run
         for fanout in tree.values():
             if fanout.parent_run_id and not fanout.is_replaced:
