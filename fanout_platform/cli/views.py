@@ -207,9 +207,11 @@ def explanation(reply: Wire) -> Lines:
     if reply["status"] in UNFINISHED:
         yield f"{reply['fanoutId']} has not finished, because:"
     else:
-        yield f"{reply['fanoutId']} ended as {reply['status']}. These runs have not succeeded:"
+        lead = " These runs have not succeeded:" if reply["reasons"][0]["runs"] else ""
+        yield f"{reply['fanoutId']} ended as {reply['status']}.{lead}"
     for reason in reply["reasons"]:
-        yield f"- {reason['detail']} ({count(reason['runs'], 'run')})"
+        runs = f" ({count(reason['runs'], 'run')})" if reason["runs"] else ""
+        yield f"- {reason['detail']}{runs}"
         yield f"  {reason['remedy']}"
     for question in reply.get("questions", ()):
         yield ""
@@ -372,7 +374,7 @@ def show_reply(client: Client, operation: Operation[Any], request: Request, repl
     if "retried" in wire and not style.as_json:
         remark(retried(wire, deep=vars(request)["deep"]))
     if wire.get("nextSince") and not style.as_json:
-        if wire.get("nextCursor") or wire["status"] in UNFINISHED:
+        if wire.get("nextCursor") or wire.get("more") or wire["status"] in UNFINISHED:
             remark(f"For the next children, run this command with --since {wire['nextSince']}")
     elif wire.get("nextCursor") and not style.as_json:
         again = f"fanout aggregate {wire['fanoutId']}" if kind == "Aggregate" else "this command"

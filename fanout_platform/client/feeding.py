@@ -42,7 +42,7 @@ class Feeder:
         self._call, self._inputs, self._ordered = call, inputs, ordered
         self._most_ahead = opened.most_ahead
         self.fanout_id = opened.fanout_id
-        self.progress: JobProgress = opened
+        self.progress: JobProgress = JobProgress.from_row(opened)
         self.sent = self._given = 0
         self.exhausted = False
         self._is_starved = False  # the consumer waits, and nothing that was sent is ready for it
@@ -57,10 +57,12 @@ class Feeder:
         reading = self._start_reading(START, 0)
         try:
             while page := await self._page_of(reading):
-                self.progress, self._is_starved = page.progress, True
+                self.progress, self._is_starved = JobProgress.from_row(page), True
                 records = await self._confirmed(page.records)
-                if not (is_last := page.progress.is_over and not page.more):
-                    reading = self._start_reading(page.next_since, self._given + len(records))
+                if not (is_last := page.is_over and not page.more):
+                    reading = self._start_reading(
+                        page.next_since or START, self._given + len(records)
+                    )
                 if records:
                     self._is_starved = False
                     yield records

@@ -8,19 +8,10 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from contextlib import suppress
 from typing import Any
 
-from fanout_platform.contracts.jobs import MOST_INPUTS
+from fanout_platform.contracts.jobs import MOST_INPUTS, source_of
 from fanout_platform.data import payloads
-from fanout_platform.errors import FanoutError
 
 PAGE_CHARS = payloads.MB // 2
-
-
-def source_of(iterable: Iterable[Any] | AsyncIterable[Any]) -> Iterator[Any] | AsyncIterator[Any]:
-    if isinstance(iterable, str | bytes | dict):  # which would give its letters or its keys
-        raise FanoutError(
-            "invalid_request", "inputs: give an iterable. Put [ ] around a single input."
-        )
-    return aiter(iterable) if isinstance(iterable, AsyncIterable) else iter(iterable)
 
 
 class Inputs:

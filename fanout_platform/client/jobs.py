@@ -28,12 +28,17 @@ CLOSING_SECONDS = 5
 
 
 class BaseJob(Generic[Output]):
-    _feeder: Feeder
-
     def __init__(self, target: Target, options: dict[str, Any]) -> None:
         self._target = target
         self._request = cast(OpenJobRequest, request_for(OPEN, (target.name,), options))
         self._ready: deque[Result] = deque()
+        self._opened: Feeder | None = None
+
+    @property
+    def _feeder(self) -> Feeder:
+        if not self._opened:
+            raise RuntimeError("The job is not open yet. Use: async with client.imap(…) as job")
+        return self._opened
 
     @property
     def fanout_id(self) -> str:
@@ -74,7 +79,7 @@ class Job(BaseJob[Output]):
     ) -> None:
         super().__init__(target, options)
         self._client, source = client, Inputs(inputs)
-        self._feeder = Feeder(twin.call, client.call(OPEN, self._request), source, ordered=ordered)
+        self._opened = Feeder(twin.call, client.call(OPEN, self._request), source, ordered=ordered)
         self._pages = _PagesOnThread(self._feeder, twin)
         self._leave = weakref.finalize(self, _leave, client, self._request, self._pages)
 
@@ -208,7 +213,7 @@ class AsyncJob(BaseJob[Output]):
 
     async def _open(self) -> AsyncGenerator[list[Result], None]:
         opened = await self._client.call(OPEN, self._request)
-        self._feeder = Feeder(self._client.call, opened, self._inputs, ordered=self._ordered)
+        self._opened = Feeder(self._client.call, opened, self._inputs, ordered=self._ordered)
         self._pages = _pages_then_leave(self._client, self._request, self._feeder)
         await anext(self._pages)
         return self._pages

@@ -1,10 +1,11 @@
 """Jobs: fan-outs of any length, which stay open while their caller appends inputs."""
 
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from typing import Any, Literal
 
 from pydantic import Field
 
-from fanout_platform.contracts.base import Operation, Reply, Role, Text
+from fanout_platform.contracts.base import Operation, Role, Text
 from fanout_platform.contracts.fanouts import (
     START,
     Counts,
@@ -15,7 +16,7 @@ from fanout_platform.contracts.fanouts import (
 )
 from fanout_platform.contracts.runs import Result
 from fanout_platform.data import payloads
-from fanout_platform.errors import Conflict
+from fanout_platform.errors import Conflict, FanoutError
 from fanout_platform.sdk.replays import compare
 
 LONGEST_JOB = 10**9  # its counters, and the window that is their sum, have 31 bits
@@ -72,11 +73,18 @@ class Appended(JobProgress):
     most_ahead: int = Field(description="How many unfinished children it may have.")
 
 
-class JobRecords(Reply):
-    progress: JobProgress
+class JobRecords(JobProgress):
     records: list[Result]
-    next_since: str
+    next_since: str | None = Field(None, description="Unless start was given.")
     more: bool = Field(description="Whether more records can be read at once.")
+
+
+def source_of(iterable: Iterable[Any] | AsyncIterable[Any]) -> Iterator[Any] | AsyncIterator[Any]:
+    if isinstance(iterable, str | bytes | dict):  # which would give its letters or its keys
+        raise FanoutError(
+            "invalid_request", "inputs: give an iterable. Put [ ] around a single input."
+        )
+    return aiter(iterable) if isinstance(iterable, AsyncIterable) else iter(iterable)
 
 
 def check_same_input(index: int, stored: str, given: str) -> None:

@@ -5,14 +5,16 @@ from collections.abc import AsyncIterable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
 
-from fanout_platform.client.inputs import source_of
 from fanout_platform.contracts.base import Output
 from fanout_platform.contracts.fanouts import PAGE_SIZE, Aggregate, DispatchRequest, Task
 from fanout_platform.contracts.jobs import (
     MOST_INPUTS,
+    JobProgress,
     OpenJobRequest,
+    Stop,
     check_same_input,
     other_length,
+    source_of,
 )
 from fanout_platform.contracts.runs import Result
 from fanout_platform.data import payloads
@@ -50,8 +52,12 @@ class StoredJob:
         return keyed[key]
 
     @property
-    def is_stopped(self) -> bool:
-        return bool(self.fanout.verdict) or self.fanout.timed_out or self.fanout.over_budget
+    def stopped(self) -> Stop | None:
+        if self.fanout.verdict:
+            return "stop_after"
+        if self.fanout.timed_out:
+            return "timed_out"
+        return "budget_exceeded" if self.fanout.over_budget else None
 
 
 class Job(Generic[Output]):
@@ -99,6 +105,16 @@ class Job(Generic[Output]):
             await self._harness._arun_out(self._fanout, to_the_end=True)
         return self._next(StopAsyncIteration)
 
+    @property
+    def progress(self) -> JobProgress:
+        return JobProgress(
+            **self._fanout.counts(),
+            cancelled_children=self._fanout.count("cancelled"),
+            cost_usd=float(self._fanout.cost_usd),
+            closed=self._stored.is_closed,
+            stopped=self._stored.stopped,
+        )
+
     def aggregate(self, **options: Unpack[AggregateOptions]) -> Aggregate:
         options.setdefault("limit", PAGE_SIZE)
         return self._harness.aggregate(self.fanout_id, **options)
@@ -111,6 +127,12 @@ class Job(Generic[Output]):
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
         self.close()
 
     @contextmanager
@@ -139,7 +161,7 @@ class Job(Generic[Output]):
             self._page.append(known[index])
         elif self._stored.is_closed:
             raise other_length(len(known))
-        elif self._stored.is_stopped:
+        elif self._stored.stopped:
             self._has_ended = True
             return False
         else:

@@ -42,6 +42,17 @@ def idle_worker(catalog):
     )
 
 
+def test_a_job_is_one_row_whose_page_says_what_it_waits_for(client, catalog, operator):
+    job = client.jobs.open("test.echo", name="long", max_parallel=77).fanout_id
+    assert "waits for more from its caller" in read(operator, f"go/{job}")
+    for start in (0, 150):
+        client.jobs.append(job, [1] * 150, start=start)
+    assert listed(operator) == listed(operator, "q=lon") == ["long"]
+    page = read(operator, f"go/{job}")
+    assert "0 of 300" in page
+    assert "<dd>77</dd>" in page
+
+
 def test_the_list_calls_a_fan_out_stuck_for_the_reason_that_explain_gives(
     client, idle_worker, operator
 ):

@@ -60,7 +60,7 @@ def test_it_goes_on_after_a_worker_of_an_earlier_release_has_ended_it(client, ha
     fanout_id = job(1)
     hand.complete(hand.claim())
     row(fanout_id).update(ended_at=Now())
-    assert not client.jobs.read(fanout_id).progress.is_over
+    assert not client.jobs.read(fanout_id).is_over
     assert client.jobs.append(fanout_id, [1], start=1).status == "running"
     assert indexes(hand.claim()) == [1]
 
@@ -128,7 +128,7 @@ def test_inputs_that_it_has_are_compared(client, start, job):
         client.jobs.append(fanout_id, [True], start=1)
     with refused("input_mismatch", "there were 3, and now there are 2"):
         client.jobs.append(fanout_id, [1], start=1, last=True)
-    with refused("invalid_request", "start"):
+    with refused("input_mismatch", "only 3 inputs"):
         client.jobs.append(fanout_id, [4], start=4)
     client.jobs.append(fanout_id, [], start=3, last=True)
     with refused("input_mismatch", "now there are more"):

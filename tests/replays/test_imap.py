@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ from fanout_apps.tenants.accounts import create_key
 from fanout_platform import AsyncClient, Client
 from fanout_platform.client import inputs
 from fanout_platform.errors import Unavailable
-from tests.support.processes import Processes, kill
+from tests.support.processes import FANOUT, Processes, kill
 from tests.support.refusals import refused
 from tests.support.waiting import eventually
 
@@ -209,6 +210,18 @@ def test_a_stop_that_no_record_shows_is_raised(client):
     with refused("job_stopped", "cancelled"):
         next(job)
     ended.set()
+
+
+def test_the_command_appends_reads_and_explains(address):
+    def fanout(*words):
+        variables = os.environ | {"FANOUT_URL": address[0], "FANOUT_API_KEY": address[1]}
+        return subprocess.check_output([FANOUT, *words], env=variables, text=True)
+
+    with Client(*address) as remote:
+        job = remote.jobs.open("test.echo").fanout_id
+    fanout("jobs", "append", job, '["hello"]', "--start", "0")
+    assert "hello" in fanout("jobs", "read", job, "--wait-seconds", "60")
+    assert "waits for more from its caller" in fanout("explain", job)
 
 
 def test_mistakes_are_refused_at_the_call(client):

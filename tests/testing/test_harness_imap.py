@@ -34,7 +34,7 @@ def test_each_record_has_its_own_cap_on_descendants():
 def test_a_stop_ends_an_endless_job():
     job = Harness().imap("test.echo", itertools.count(), stop_after={"successes": 3})
     assert [each.status for each in job].count("completed") == 3
-    assert not job.exhausted
+    assert (job.exhausted, job.progress.stopped) == (False, "stop_after")
 
 
 def test_a_key_resumes_after_an_error_and_refuses_other_inputs():

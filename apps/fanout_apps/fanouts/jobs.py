@@ -77,8 +77,8 @@ def append(caller: Caller, request: AppendRequest) -> Appended:
 def _admit(job: Fanout, request: AppendRequest, name: str, rules: dispatch.Rules) -> Page:
     start, end = request.start, request.start + len(request.inputs)
     if start > job.total:
-        raise FanoutError(
-            "invalid_request", f"start: the job has {job.total:,} inputs, so none can be left out."
+        raise Conflict(
+            "input_mismatch", f"start: the job has only {job.total:,} inputs. Send from there on."
         )
     known = min(end, job.total) - start
     _check_known(job, start, request.inputs[:known])

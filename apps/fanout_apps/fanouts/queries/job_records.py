@@ -15,7 +15,7 @@ from fanout_apps.fanouts.queries.status import counts
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.fanouts import UNFINISHED
-from fanout_platform.contracts.jobs import JobProgress, JobRecords, ReadJobRequest
+from fanout_platform.contracts.jobs import JobRecords, ReadJobRequest
 from fanout_platform.contracts.runs import Result
 from fanout_platform.contracts.watching import since_at
 from fanout_platform.data.payloads import MB
@@ -25,13 +25,13 @@ PAGE_RECORDS, PAGE_BYTES = 1000, 2 * MB
 
 def read(caller: Caller, request: ReadJobRequest) -> JobRecords | Watch[JobRecords]:
     def has_news(page: JobRecords) -> bool:
-        moved = request.ended not in (None, page.progress.ended_children)
-        return bool(page.records) or page.more or moved or page.progress.is_over
+        moved = request.ended not in (None, page.ended_children)
+        return bool(page.records) or page.more or moved or page.is_over
 
     next_page = (
         partial(feed.committing, _as_they_ended, request)
         if request.start is None
-        else partial(_in_order, request, request.start)
+        else partial(_in_order, request.fanout_id, request.start)
     )
     uuid = ids.parse_fanout_id(request.fanout_id)
     return now_or_later(Watch(uuid, request.wait_seconds, next_page, has_news, by_child=True))
@@ -52,24 +52,18 @@ def _as_they_ended(request: ReadJobRequest) -> JobRecords:
     if (kept := _fitting(each.size for each in entries)) < len(entries):
         since, more = since_at(entries[kept - 1].position, request.fanout_id), True
     records = [each for each in _records([each.id for each in entries[:kept]]) if each]
-    progress = JobProgress(**job_progress(job))
-    return JobRecords(progress=progress, records=records, next_since=since, more=more)
+    return JobRecords(**job_progress(job), records=records, next_since=since, more=more)
 
 
-def _in_order(request: ReadJobRequest, start: int) -> JobRecords:
-    job = find_fanout(request.fanout_id)
+def _in_order(fanout_id: str, start: int) -> JobRecords:
+    job = find_fanout(fanout_id)
     span = job.span(start, min(PAGE_RECORDS, job.total - start))
     sizes = SQL.column("ended_in_order", int, **span)
     found = _records([span["first"] + n for n in range(_fitting(sizes))])
     records = [each for each in found if each] if all(found) else []
     read_all = start + len(records) >= job.total
     more = len(records) < len(sizes) or len(sizes) == PAGE_RECORDS or bool(job.ended_at)
-    return JobRecords(
-        progress=JobProgress(**job_progress(job)),
-        records=records,
-        next_since=request.since,
-        more=more and not read_all,
-    )
+    return JobRecords(**job_progress(job), records=records, more=more and not read_all)
 
 
 def _fitting(sizes: Iterable[int]) -> int:
