@@ -184,7 +184,8 @@ def test_the_pages_of_finished_work_tell_its_story(client, tenant, catalog, proc
 
 def test_a_backlog_may_be_longer_than_a_statement_has_parameters(client, catalog):
     dispatch(client, "only")
-    assert Fanout.all_tenants.filter(among(range(70_000))).get().name == "only"
+    key = Fanout.all_tenants.get().id
+    assert Fanout.all_tenants.filter(among(range(key, key + 70_000))).get().name == "only"
 
 
 def test_an_outage_of_the_database_is_named(operator, postgres):
