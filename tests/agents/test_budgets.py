@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from fanout_platform.db.statements import query
 from tests.agents.scripted import Refusal, call, finish
 from tests.support.processes import family, kill
 from tests.support.waiting import eventually
@@ -58,6 +59,8 @@ def test_each_budget_binds_an_agent_and_all_below_it(model, start_worker, agents
     model.usage = lambda asked: (100, 100)
     start_worker(FANOUT_MODEL_MAX_TOKENS=100)
 
+    # From here on, a run's key has more than 32 bits.
+    query("SELECT count(nextval('fanout_fanout_id_seq')) FROM generate_series(1, 2048)", None)
     turns, cost, slow, runaway = agents(
         {"prompt": "turns", "budget": {"max_turns": 7}},
         {"prompt": "cost", "budget": {"maxCostUsd": 0.95}},

@@ -13,7 +13,7 @@ from decimal import Decimal
 from typing import NamedTuple
 from uuid import UUID
 
-from django.db.models import BooleanField, ExpressionWrapper, F, Q
+from django.db.models import BigIntegerField, BooleanField, ExpressionWrapper, F, Q, Value
 from django.db.models.functions import Now
 
 from fanout_apps.agents.journal import Journal, tree_locks
@@ -247,7 +247,8 @@ def _seconds_used(meter: Meter, root: int, now: datetime) -> float:
         fanout_id=ids.fanout_key_of(meter.run_id), run_id=meter.run_id, kind="agent.run.retried"
     )
     since = max([meter.started_at, *retries.values_list("at", flat=True)])
-    below = Q(run_id=meter.run_id) | Q(run__fanout__ancestor_runs__contains=[meter.run_id])
+    key = Value(meter.run_id, BigIntegerField())  # a bare int would be sent in 32 bits
+    below = Q(run_id=meter.run_id) | Q(run__fanout__ancestor_runs__contains=[key])
     approvals = Approval.objects.filter(below, root_id=root).order_by("requested_at")
     used = timedelta()
     for asked, decided in approvals.values_list("requested_at", "decided_at"):
