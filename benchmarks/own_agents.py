@@ -110,7 +110,8 @@ def measure(model, processes, pools):
         for share in [pool.submit(run_share, side, agents // PROCESSES) for pool in pools]:
             share.result()
 
-    pools[0].submit(run_share, on_dbos, 0).result()  # it makes its tables
+    for pool in pools:  # before any work, which a DBOS process that starts would recover
+        pool.submit(run_share, on_dbos, 0).result()
     sides = {"Fanout": fanout, "DBOS": partial(pooled, on_dbos), "bare": partial(pooled, bare)}
     rates = {name: [] for name in sides}
     for _ in range(1 + ROUNDS):
