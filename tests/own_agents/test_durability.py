@@ -84,6 +84,10 @@ def split_on_a_thread(run: RunContext, word: str):
     return run.deps.join(run.deps.dispatch(tasks(word)).fanout_id).children[0].summary
 
 
+def map_on_a_thread(run: RunContext, word: str):
+    return run.deps.map("shout", [word]).outputs[0]
+
+
 async def ask(run: RunContext, word: str):
     return await run.deps.areceive(word)
 
@@ -145,7 +149,7 @@ def test_a_coordinator_makes_three_calls_through_parking_and_lost_attempts(style
         assert result.cost_usd == 0.03
 
 
-@pytest.mark.parametrize("tool", [split, split_on_a_thread])
+@pytest.mark.parametrize("tool", [split, split_on_a_thread, map_on_a_thread])
 def test_parallel_tools_all_dispatch_and_finish_their_work_before_the_run_parks(tool):
     done = []
 

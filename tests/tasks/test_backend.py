@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 
 import pytest
@@ -7,11 +6,10 @@ from django_tasks import task
 
 from fanout_platform.tasks import Backend
 from tests.console.conftest import visit  # noqa: F401 (a fixture)
+from tests.support.djangos import ROOT, python_of
 from tests.test_docs import DOCS, blocks
 
-ROOT = Path(__file__).parents[2]
 PROJECT = Path(__file__).with_name("project")
-PYTHONS = {"5.2": sys.executable, "6": ROOT / ".venv-django6/bin/python"}
 RUN = "import django, unittest; django.setup(); unittest.main('checks')"
 
 
@@ -21,7 +19,7 @@ def test_a_project_uses_djangos_tasks_api(django, use_tz, database, processes, t
         name: database.settings_dict[name] for name in ("NAME", "USER", "PASSWORD", "HOST", "PORT")
     }
     checks = processes.start(
-        *(PYTHONS[django], "-c", RUN),
+        *(python_of(django), "-c", RUN),
         DJANGO_SETTINGS_MODULE="settings",
         PYTHONPATH=f"{PROJECT}:{ROOT}",
         TEST_DATABASE=json.dumps(given | {"ENGINE": "django.db.backends.postgresql"}),
@@ -29,7 +27,7 @@ def test_a_project_uses_djangos_tasks_api(django, use_tz, database, processes, t
         TEST_USE_TZ=use_tz,
     )
     assert checks.wait() == 0, checks.log.read_text()
-    assert "Ran 12 tests" in checks.log.read_text()
+    assert "Ran 13 tests" in checks.log.read_text()
 
 
 @task

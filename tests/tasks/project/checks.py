@@ -13,6 +13,7 @@ import chores
 from django.contrib.auth.models import Group
 from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
+from django.test import TestCase
 from django.utils import timezone
 
 from fanout_apps.tasks.api import InvalidTask, TaskResultDoesNotExist
@@ -168,3 +169,12 @@ class Tasks(unittest.TestCase):
             chores.task(chores.plain).enqueue()
         with self.assertRaisesRegex(ImproperlyConfigured, "has 'RETRYS'"):
             Backend("default", {"OPTIONS": {"RETRYS": 1}})
+
+
+class InAProjectsTest(TestCase):
+    def test_a_task_is_enqueued_inside_the_transaction_of_the_test(self):
+        own = Backend("default", {"OPTIONS": {"TENANT": "only/here"}})
+        result = own.enqueue(chores.add, [1], {})
+        assert own.get_result(result.id).status == "READY"
+        with self.assertRaises(TaskResultDoesNotExist):
+            backend.get_result(result.id)
