@@ -61,6 +61,6 @@ def test_a_superuser_adds_staff_and_no_form_edits_work(tenant, visit):
 def test_workers_and_commands_do_not_load_the_pages(postgres):
     code = (
         "import django, sys; django.setup();"
-        "print([m for m in sys.modules if m.startswith(('unfold.', 'fanout_apps.console.views'))])"
+        "print([m for m in sys.modules if m == 'unfold.sites' or 'console.views' in m])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

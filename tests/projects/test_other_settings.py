@@ -28,7 +28,7 @@ def project(postgres, tmp_path_factory):
 
 
 def test_fanout_in_another_database_than_the_users(project):
-    project.manage("test", "--noinput", "with_fanout", ON_TWO)
+    project.manage("test", "--noinput", "with_fanout", "--exclude-tag=admin", ON_TWO)
     applied = project.shell(MIGRATE, ON_TWO)
     assert ("fanout_fanouts.0001_initial" in applied, "shop." in applied) == (True, False)
     worker = project.start("fanout", "worker", "--processes=1", ON_TWO, until="is ready")

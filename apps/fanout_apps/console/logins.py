@@ -1,24 +1,32 @@
 """Who may open the console. It has no login of its own, which could bypass the project's rules."""
 
 from typing import Any
+from urllib.parse import unquote
 
-from django.apps import apps
 from django.conf import settings
-from django.contrib import admin
+from django.contrib.admin import AdminSite
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import resolve_url
-from django.urls import NoReverseMatch, reverse
+from django.urls import NoReverseMatch, get_script_prefix, resolve, reverse
 
 
 def is_staff(request: HttpRequest) -> bool:
     """The admin decides if there is one, since it may ask for more, such as a second factor."""
     user: Any = request.user
-    if apps.is_installed("django.contrib.admin") and address_of("admin:login"):
-        return admin.site.has_permission(request)
+    if site := _admin_site():
+        return site.has_permission(request)
     flags = (getattr(user, name, False) for name in ("is_staff", "is_superuser"))
     return bool(user.is_active and any(flags))
+
+
+def _admin_site() -> AdminSite | None:
+    """The one in the URLconf, which may be stricter than `admin.site`."""
+    if not (address := address_of("admin:jsi18n")):
+        return None
+    view = resolve("/" + unquote(address).removeprefix(get_script_prefix())).func
+    return view.admin_site  # type: ignore[attr-defined, no-any-return]
 
 
 def ask_to_log_in(request: HttpRequest, then: str) -> HttpResponse:

@@ -8,7 +8,7 @@ from django.apps import apps
 from django.conf import settings
 from django.core.management import call_command
 from django.db import transaction
-from django.test import TestCase, TransactionTestCase
+from django.test import TestCase, TransactionTestCase, override_settings, tag
 
 from fanout_apps.console.models import AuditRecord, Membership
 from fanout_platform import Client, admin, capability
@@ -101,6 +101,13 @@ class WithFanout:
 
 
 class InATransaction(WithFanout, TestCase):
+    @tag("admin")
+    @override_settings(ROOT_URLCONF="variants.strict_urls")
+    def test_the_console_asks_for_all_that_the_admin_does(self):
+        self.client.force_login(self.root)
+        assert self.client.get("/ops/work/admin/").url.startswith("/office/login/")
+        assert self.client.get("/ops/work/admin/", headers={"X-Verified": "1"}).status_code == 200
+
     def test_no_migration_is_missing(self):
         ours = [each.label for each in apps.get_app_configs() if each.label.startswith("fanout")]
         call_command("makemigrations", *ours, check=True, verbosity=0)
