@@ -1,16 +1,21 @@
 """The files that `fanout map` writes."""
 
 import csv
+import io
 import json
 import zipfile
 from datetime import date
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fanout_platform import FanoutError
 from fanout_platform.cli.files.exports import Export
+from fanout_platform.cli.files.layouts import CapabilityLayout
 from fanout_platform.cli.files.prompts import Prompt
 from fanout_platform.cli.files.sheets import Typed
+from fanout_platform.cli.files.spreadsheets import write_csv
 from fanout_platform.contracts.runs import Result
 from tests.support.workbooks import rows_of
 
@@ -103,6 +108,14 @@ def test_copied_cells_come_back_as_they_were(written):
     [row] = written("out.xlsx", outcome(output={"big": 10**17 + 1, "n": 2.5}, columns=own))
     assert row.items() >= (own | {"day": day.value, "output.big": str(10**17 + 1)}).items()
     assert written("out.json", outcome(columns=own))[0]["columns"] == own
+
+
+@given(st.lists(st.text(st.sampled_from('a1 ",;\r\n\té')), min_size=1))
+def test_a_csv_reads_back_as_it_was_written(texts):
+    file = io.BytesIO()
+    write_csv([outcome(output=text) for text in texts], CapabilityLayout(), file)
+    rows = csv.DictReader(io.StringIO(file.getvalue().decode("utf-8-sig"), newline=""))
+    assert [row["output"] for row in rows] == texts
 
 
 def test_a_sheets_limits_are_said(written, tmp_path, capsys):

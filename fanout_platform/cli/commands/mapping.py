@@ -1,6 +1,7 @@
 """`fanout map` and its options."""
 
 import codecs
+import gc
 import shlex
 from contextlib import ExitStack
 from pathlib import Path
@@ -142,12 +143,19 @@ def map_file(
             client = stack.enter_context(connect(tenant))
             entry = find_capability(client.capabilities(), capability)
             retry_for_longer(client)
+            _collect_garbage_seldom()
             inputs.take(read_records(document, form, asking or entry.input_schema, dialect), entry)
         if not inputs.count:
             raise invalid(f"{document.name} has no records.")
         export.check_room(inputs.count)
         status = MapJob(client, capability, inputs, options, restart=restart).run(export)
     exit_by(status)
+
+
+def _collect_garbage_seldom() -> None:
+    """Records come in pages of thousands, and each collection would walk them all for nothing."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def _prompt_of(

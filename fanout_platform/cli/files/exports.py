@@ -14,6 +14,7 @@ from fanout_platform.cli.files.layouts import CapabilityLayout, Layout, Outcome,
 from fanout_platform.cli.files.prompts import Prompt
 from fanout_platform.cli.files.spreadsheets import MOST_ROWS, write_csv, write_xlsx
 from fanout_platform.cli.output import safe_json
+from fanout_platform.data.payloads import MB
 
 Writer = Callable[[Iterable[Outcome], Layout, IO[bytes]], None]
 
@@ -72,9 +73,8 @@ class _Draft:
         self._target = target.resolve()
         self._path = self._target.with_name(f".{self._target.name}.draft")
         self._is_published = False
-        self.file = os.fdopen(
-            os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b"
-        )
+        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+        self.file = os.fdopen(os.open(self._path, flags, 0o666), "r+b", buffering=MB)
         if not self._lock():
             self.file.close()
             raise invalid(

@@ -17,6 +17,7 @@ from fanout_platform.data import payloads
 FORMULA_STARTS = ("=", "+", "-", "@")
 NEGATIVE_NUMBER = re.compile(r"-(\d[\d.,' \u00a0\u202f]*([eE][+-]?\d+)?%?)?", re.ASCII)
 BETWEEN_BREAKS = re.compile(r"[^\t\r\n]+")
+ORDINARY = bytes(range(0x20, 0x7F)).replace(b'"', b"")
 # What a sheet can hold.
 MOST_ROWS, MOST_COLUMNS, LONGEST_CELL, EXACT_INTEGERS = 1_048_576, 16_384, 32_767, 10**15
 CUT = " [cut]"
@@ -57,10 +58,13 @@ def _write_rows(rows: Iterable[Kept], layout: Layout, file: IO[bytes]) -> list[s
 
 def _csv_cell(value: Any) -> str:
     """Every text is quoted. The csv module does the same, but is far slower for long ones."""
-    if value is None:
-        return '""'
-    if type(value) in (int, float):
-        return repr(value)
+    if type(value) is not str:
+        if value is None:
+            return '""'
+        if type(value) in (int, float):
+            return repr(value)
+    elif value.isascii() and value[:1].isalnum() and not value.encode().translate(None, ORDINARY):
+        return f'"{value}"'  # as most cells are, and this test is the quickest for them
     text = _as_text(value).replace('"', '""')
     # A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
     return f'"\'{text}"' if _is_like_a_formula(text) else f'"{text}"'
