@@ -73,6 +73,7 @@ LIMIT_CODES = {
     "budget_exceeded",
     "width_exceeded",
     "depth_exceeded",
+    "capabilities_exceeded",
     "descendants_exceeded",
     "schedules_exceeded",
     "too_large",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.support.fixtures"]
+pytest_plugins = ["tests.support.fixtures", "tests.support.stores"]
 
 TESTS = Path(__file__).parent
 # A test in one of these folders is marked as quick, unless it asks for one of these fixtures.
@@ -72,6 +72,10 @@ def pytest_itemcollected(item):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """The longest files go first and the quick ones last, so that all processes end together."""
+    from tests.support.stores import is_on_http
+
+    files = {path: place for place, path in enumerate(dict.fromkeys(item.path for item in items))}
+    items.sort(key=lambda item: (files[item.path], is_on_http(item)))  # so each store starts once
     places = {name: place for place, name in enumerate(LONGEST_FILES)}
     last = len(places)
     items.sort(key=lambda item: places.get(item.path.name, last + is_in_quick_folder(item.path)))

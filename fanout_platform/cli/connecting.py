@@ -43,10 +43,10 @@ def retry_for_longer(client: "Client") -> None:
     client.retry_seconds = RETRY_SECONDS
 
 
-def set_up() -> None:
+def set_up(*, database: bool = True) -> None:
     """Set up Django. Call this before using `admin` or importing anything of `fanout_apps`."""
     is_standalone = getattr(load_settings(), "FANOUT_STANDALONE", False)
-    set_up_django()
+    set_up_django(database=database)
     if not is_standalone:
         logs.show_own_lines()
 

@@ -44,6 +44,22 @@ class HttpTransport:
             response = await self._async_client().send(self._build(operation, request))
         return wire.decode(operation, response, response.content)
 
+    def send(self, verb: str, path: str, body: bytes | None, seconds: float) -> bytes:
+        """For a caller that makes and reads the JSON itself. `seconds` is its patience."""
+        timeout = httpx2.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS)).as_dict()
+        asked = httpx2.Request(
+            verb,
+            self.url + path,
+            content=body,
+            headers=self._headers,
+            extensions={"timeout": timeout},
+        )
+        with self._explaining_errors():
+            response = self._sync_client().send(asked)
+        if not response.is_success:
+            raise wire.refusal(response)
+        return response.content
+
     def stream(self, operation: Operation[R], request: Request) -> Iterator[R]:
         return (self._events if operation.live else self._records)(operation, request)
 

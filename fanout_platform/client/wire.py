@@ -41,12 +41,16 @@ def _body(fields: dict[str, Any]) -> bytes:
     try:
         body = payloads.dumps(fields).encode()
     except (TypeError, ValueError, RecursionError):
-        # Checking field by field is slower, but names the bad value as the server would.
-        for field, value in _parts(fields):
-            payloads.serialize_input(value, field)
+        name_the_unfit(fields)
         raise
     payloads.check_size(len(body), "The request", payloads.MAX_REQUEST_BYTES)
     return body
+
+
+def name_the_unfit(fields: dict[str, Any]) -> None:
+    """Checking field by field is slower, but refuses a bad value as the server would."""
+    for field, value in _parts(fields):
+        payloads.serialize_input(value, field)
 
 
 def _parts(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -25,11 +25,12 @@ _PLAIN = {str, int, float, bool, dict, type(None)}
 
 
 class Role(StrEnum):
-    """What a key may do. Every role may read."""
+    """What a key may do. Every role but a worker's may read."""
 
     READER = "reader"
     DISPATCHER = "dispatcher"
     APPROVER = "approver"
+    WORKER = "worker"
 
 
 def _without_nul(text: str) -> str:

@@ -19,7 +19,7 @@ from fanout_platform.sdk.outcomes import is_pointer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-NAME = re.compile(r"[A-Za-z0-9][\w.:/-]{0,199}", re.ASCII)
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:/-]{0,199}")
 RATE = re.compile(r"([1-9]\d{0,8})/([1-9]\d{0,3})?([smhd])")
 # The catalog's schema is all the checking that these need, so they skip conversion.
 PLAIN_JSON = (Any, dict, list, str, dict[str, Any], list[Any])

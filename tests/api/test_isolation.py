@@ -7,7 +7,7 @@ import pytest
 
 from fanout_apps.tenants.accounts import create_tenant
 from fanout_platform import Client
-from fanout_platform.contracts import OPERATIONS
+from fanout_platform.contracts import OPERATIONS, workers
 from fanout_platform.contracts.base import Role
 from tests.api.calls import bearer, problem, tasks
 from tests.api.work import id_fields, make_work, send
@@ -57,7 +57,8 @@ def test_idempotency_keys_are_each_tenants_own(http, other):
 def test_roles(http, ours, operation):
     for role in Role:
         response = send(http, bearer("acme/prod", role, logs=True), operation, ours)
-        if operation.role in (role, Role.READER):
+        reads = operation.name in workers.READS if role is Role.WORKER else operation.read_only
+        if operation.role is role or reads:
             assert response.status_code not in (401, 403)
         else:
             assert f"--role {operation.role}" in problem(response, 403, "forbidden")

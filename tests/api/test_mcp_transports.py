@@ -9,7 +9,7 @@ import pytest
 import uvicorn
 
 from fanout_apps.api.gateway import application
-from fanout_apps.api.waiting import long_polls
+from fanout_apps.api.waiting import open_waits
 from fanout_platform.local.sockets import listen
 from tests.api.calls import mcp_over_http, problem, tasks
 from tests.support.processes import FANOUT
@@ -51,11 +51,11 @@ def test_a_cancelled_call_over_http_stops_waiting_and_leaves_the_work(client, ca
         for mode in ("auto", "legacy"):
             async with mcp_over_http(url, api_key, mode=mode) as host:
                 waiting = asyncio.create_task(host.call_tool(AGGREGATE, asked))
-                await until(lambda: long_polls.open)
+                await until(lambda: open_waits.open)
                 waiting.cancel()
                 if mode == "auto":  # with a handshake and no session, only the disconnect tells
-                    await until(lambda: not long_polls.open)
-            await until(lambda: not long_polls.open)
+                    await until(lambda: not open_waits.open)
+            await until(lambda: not open_waits.open)
         server.should_exit = True
         await serving
 

@@ -19,6 +19,7 @@ from tests.logs import printing
 from tests.support.factories import TenantFactory
 from tests.support.fixtures import emptied_afterwards
 from tests.support.processes import FANOUT, Processes, family, kill
+from tests.support.stores import new_tenant
 from tests.support.waiting import eventually
 
 SECRET = "sk-live-4f9a8b7c6d5e4f3a2b1c"
@@ -35,13 +36,13 @@ WAYS = {
 
 
 @pytest.fixture(scope="module")
-def database(django_db_setup, django_db_blocker):
+def database(django_db_setup, django_db_blocker, store):
     yield from emptied_afterwards(django_db_blocker)
 
 
 @pytest.fixture(scope="module")
-def processes(database, tmp_path_factory):
-    started = Processes(tmp_path_factory.mktemp("logs"), dict(os.environ))
+def processes(database, store, tmp_path_factory):
+    started = Processes(tmp_path_factory.mktemp("logs"), dict(os.environ), store)
     yield started
     started.close()
 
@@ -52,8 +53,8 @@ def worker(processes):
 
 
 @pytest.fixture
-def tenant(database):
-    return TenantFactory()
+def tenant(database, store):
+    return new_tenant(store)
 
 
 def start(client, name, value=None):

@@ -4,22 +4,22 @@ from pathlib import Path
 import pytest
 
 from tests.engine.journal import Journal
-from tests.support.factories import TenantFactory
 from tests.support.fixtures import CAPABILITIES, emptied_afterwards
 from tests.support.processes import Processes
+from tests.support.stores import new_tenant
 
 HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="module")
-def database(django_db_setup, django_db_blocker):
+def database(django_db_setup, django_db_blocker, store):
     yield from emptied_afterwards(django_db_blocker)
 
 
 @pytest.fixture(scope="module")
-def worker(database, tmp_path_factory):
+def worker(database, store, tmp_path_factory):
     """Each file shares one, and each test has a new tenant."""
-    processes = Processes(tmp_path_factory.mktemp("fleet"), dict(os.environ))
+    processes = Processes(tmp_path_factory.mktemp("fleet"), dict(os.environ), store)
     try:
         yield processes.worker(
             CAPABILITIES, HERE / "jobs.py", HERE / "programs.py", HERE / "waiters.py"
@@ -29,8 +29,8 @@ def worker(database, tmp_path_factory):
 
 
 @pytest.fixture
-def tenant(database):
-    return TenantFactory()
+def tenant(database, store):
+    return new_tenant(store)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from tests.replays import jobs
 
 
 @pytest.fixture(params=["worker", "harness"])
-def run(request):
+def run(request, store):
     """Gives the record of one run."""
     if request.param == "harness":
         return Harness().run

@@ -63,7 +63,7 @@ class InHarness:
 
 
 @pytest.fixture(params=["worker", "harness"])
-def on(request):
+def on(request, store):
     if request.param == "harness":
         return InHarness()
     request.getfixturevalue("worker")

@@ -96,9 +96,9 @@ def catalog(database):
 
 
 @pytest.fixture
-def processes(database, tmp_path):
+def processes(database, store, tmp_path):
     """Starts real processes on the tests' database, and ends them with all that they started."""
-    started = Processes(tmp_path, dict(os.environ))
+    started = Processes(tmp_path, dict(os.environ), store)
     yield started
     started.close()
 

@@ -38,8 +38,9 @@ def kill(processes):
 
 
 class Processes:
-    def __init__(self, folder, environment):
+    def __init__(self, folder, environment, store=None):
         self.folder, self.environment, self.started = folder, environment, []
+        self.store = store
 
     def start(self, *command, **environment):
         """A process whose output goes to the file `.log`."""
@@ -64,7 +65,18 @@ class Processes:
             "from fanout_apps.engine.supervisor.supervisor import supervise;"
             f"supervise({[str(each) for each in sources]}, {processes}, {concurrency})"
         )
-        supervisor = self.start(sys.executable, "-c", code, **environment)
+        command = [sys.executable, "-c", code]
+        if self.store:
+            url, environment = self.store.for_worker(environment)
+            command = [
+                FANOUT,
+                "worker",
+                "--url",
+                url,
+                *(f"--capabilities={each}" for each in sources),
+            ]
+            command += ["--processes", processes, "--concurrency", concurrency]
+        supervisor = self.start(*command, **environment)
 
         def ready():
             assert supervisor.poll() is None, supervisor.log.read_text()

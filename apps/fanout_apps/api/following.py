@@ -4,12 +4,12 @@ import asyncio
 import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Hashable
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from fanout_apps.api.waiting import read_in_thread, waker
+from fanout_apps.api.waiting import open_waits, read_in_thread, waker
 from fanout_apps.fanouts.operations import Live, as_tenant
 from fanout_apps.fanouts.queries.listeners import changes
 from fanout_apps.tenants.callers import Caller, check_still_valid
@@ -57,8 +57,8 @@ class Follower(Generic[T]):
     ) -> AsyncGenerator[list[T], None]:
         """It holds no thread while it waits, and ends early when the server stops."""
         changed = asyncio.Event()
-        with changes.watching(self.live.fanout, waker(changed)), followers.among_them(changed):
-            while not (self.finished or followers.stopping):
+        with changes.watching(self.live.fanout, waker(changed)), open_waits.ended_by(changed.set):
+            while not (self.finished or open_waits.stopping):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self._read_due - time.monotonic()):
                         await changed.wait()
@@ -101,20 +101,10 @@ class Follower(Generic[T]):
 
 
 class Followers:
-    """The streams on this process's event loops."""
+    """The reads of the streams on this process's event loops."""
 
     def __init__(self) -> None:
-        self.stopping = False
-        self._waiting: set[asyncio.Event] = set()
         self._reads: dict[Hashable, asyncio.Future[Any]] = {}
-
-    @contextmanager
-    def among_them(self, changed: asyncio.Event) -> Generator[None, None, None]:
-        self._waiting.add(changed)
-        try:
-            yield
-        finally:
-            self._waiting.discard(changed)
 
     async def sharing(self, alike: Hashable, read: Callable[[], Awaitable[T]]) -> T:
         """Streams at one place share a read, unless a change was noticed after it began."""
@@ -129,11 +119,6 @@ class Followers:
         del self._reads[key]
         if not read.cancelled():
             read.exception()  # or asyncio logs a refusal whose streams have all gone
-
-    def stop(self) -> None:
-        self.stopping = True
-        for changed in self._waiting:
-            changed.set()
 
 
 followers = Followers()

@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import models_json_schema
 
 from fanout_apps.api.replies import FORMATS, PROBLEM_JSON
-from fanout_platform.contracts import OPERATIONS
+from fanout_platform.contracts import OPERATIONS, workers
 from fanout_platform.contracts.base import (
     EVENT_STREAM,
     JSON_LINES,
@@ -20,6 +20,7 @@ from fanout_platform.contracts.base import (
     not_null,
 )
 
+SERVED = (*OPERATIONS, *workers.OPERATIONS)
 REFUSALS = {
     "400": "The request is wrong, or past a limit.",
     "401": "The key is missing, unknown, expired or revoked.",
@@ -62,14 +63,14 @@ class Problem(BaseModel):
 
 @cache
 def document() -> dict[str, Any]:
-    models = [Problem, *(model for each in OPERATIONS for model in (each.request, each.reply))]
+    models = [Problem, *(model for each in SERVED for model in (each.request, each.reply))]
     by_key, definitions = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
     references = {model: reference for (model, _), reference in by_key.items()}
     schemas = definitions["$defs"]
     paths: dict[str, dict[str, Any]] = defaultdict(dict)
-    for operation in OPERATIONS:
+    for operation in SERVED:
         request = schemas[references[operation.request]["$ref"].rpartition("/")[2]]
         paths[operation.path][operation.verb.lower()] = {
             "operationId": operation.name,

@@ -26,9 +26,10 @@ from fanout_apps.api.replies import PROBLEM_JSON, encode, problem_headers, publi
 from fanout_apps.api.screening import screen
 from fanout_apps.fanouts.operations import check_role
 from fanout_apps.tenants.callers import Caller, authenticate, count_request
+from fanout_platform.contracts.base import Role
 from fanout_platform.data import payloads
 from fanout_platform.db.connections import borrowed_connection
-from fanout_platform.errors import FanoutError
+from fanout_platform.errors import FanoutError, Forbidden
 
 # The gateway checks the key before it reads a large body, and notes the outcome in `request.META`.
 ADMITTED = "fanout.admitted"  # the caller, whose request has been counted
@@ -83,6 +84,15 @@ class MetricsTokenAuthentication(BaseAuthentication):
         token, given = settings.FANOUT_METRICS_TOKEN, request.META.get("HTTP_AUTHORIZATION", "")
         is_right = token and constant_time_compare(given, f"Bearer {token}")
         return (AnonymousUser(), None) if is_right else None
+
+
+class IsNoWorker(BasePermission):
+    def has_permission(self, request: Any, view: Any) -> bool:
+        if isinstance(caller := request.auth, Caller) and not caller.may(Role.READER):
+            raise Forbidden(
+                "forbidden", "A key with the role worker is for: fanout worker --url URL"
+            )
+        return True
 
 
 class HasRole(BasePermission):

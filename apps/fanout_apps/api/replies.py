@@ -12,7 +12,8 @@ from typing import IO, Any
 
 from fanout_apps.fanouts import traffic
 from fanout_apps.fanouts.queries.results import Verbatim
-from fanout_platform.contracts.base import Operation, Reply, Request
+from fanout_apps.tenants.callers import Caller
+from fanout_platform.contracts.base import Operation, Reply, Request, Role
 from fanout_platform.data import payloads
 from fanout_platform.errors import FanoutError, Unavailable
 
@@ -37,16 +38,26 @@ def encode(fields: dict[str, Any]) -> str:
     return f"{{{','.join(members)}}}"
 
 
-def serialize(operation: Operation[Any], request: Request, reply: Reply) -> str:
+def serialize(
+    operation: Operation[Any], request: Request, reply: Reply, caller: Caller | None = None
+) -> str:
     """Encode a reply and count it."""
     text = encode(reply.wire())
-    count(operation, request, reply, payloads.byte_size(text))
+    count(operation, request, reply, payloads.byte_size(text), caller)
     return text
 
 
-def count(operation: Operation[Any], request: Request, reply: Reply, size: int = 0) -> None:
+def count(
+    operation: Operation[Any],
+    request: Request,
+    reply: Reply,
+    size: int = 0,
+    caller: Caller | None = None,
+) -> None:
     """With no `size`, the reply is encoded just to measure it."""
-    if operation.name in traffic.KINDS:
+    if caller and caller.role is Role.WORKER:
+        traffic.record_by_run(operation, request, reply)
+    elif operation.name in traffic.KINDS:
         traffic.record(operation, request, reply, size or payloads.byte_size(encode(reply.wire())))
 
 

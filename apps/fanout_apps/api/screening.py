@@ -8,10 +8,12 @@ from typing import Any
 
 from fanout_platform.contracts.executions import START
 from fanout_platform.contracts.fanouts import WIDEST
+from fanout_platform.contracts.workers import REGISTER
 from fanout_platform.data import payloads
 from fanout_platform.errors import LimitExceeded
 
 SCREENED_FROM = payloads.MAX_INPUT_BYTES
+WORKER_BYTES = payloads.MAX_OUTPUT_BYTES + 4 * payloads.MB
 CHUNK = 2**17
 SLACK = 1000  # for the fields around an input, and around the tasks
 # A mark is a bracket, a comma or a quote. STEPS maps each to its change of depth, with 255 for -1.
@@ -21,14 +23,24 @@ MOST_STAGED = payloads.MAX_REQUEST_BYTES // len('{"capabilityName":"","input":0}
 
 
 def screen(body: bytes, path: str) -> None:
-    if len(body) > SCREENED_FROM:
+    if REGISTER.path in path:
+        _screen_for_worker(body, path)
+    elif len(body) > SCREENED_FROM:
         scan(body, path)
 
 
-def scan(body: bytes, path: str) -> None:
+def _screen_for_worker(body: bytes, path: str) -> None:
+    """An output or a step may be larger than any input. Only a dispatch may be larger still."""
+    if not path.endswith("/journal"):
+        payloads.check_size(len(body), "The message", WORKER_BYTES)
+    elif len(body) > WORKER_BYTES:
+        scan(body, path, wrapped=3)
+
+
+def scan(body: bytes, path: str, wrapped: int = 0) -> None:
     on_mcp = path.startswith("/mcp")
     staged = START.name.replace(".", "_").encode() in body if on_mcp else path == START.path
-    level = 2 + 2 * on_mcp + 2 * staged  # the depth of a list of tasks
+    level = 2 + wrapped + 2 * on_mcp + 2 * staged  # the depth of a list of tasks
     tasks = marks = values = 0
     for depths, commas in _outline(body):
         if depths.max() > level + 1 + payloads.MAX_NESTING:

@@ -14,10 +14,9 @@ import uvicorn
 from django.conf import settings
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from fanout_apps.api.following import followers
 from fanout_apps.api.gateway import application
 from fanout_apps.api.middleware import check_mounted, mount_point
-from fanout_apps.api.waiting import long_polls
+from fanout_apps.api.waiting import open_waits
 from fanout_apps.engine import housekeeping
 from fanout_platform.bootstrap import start_background
 from fanout_platform.data.payloads import MB
@@ -52,8 +51,7 @@ class Server(uvicorn.Server):
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        long_polls.stop()
-        followers.stop()
+        open_waits.stop()
         await super().shutdown(sockets)
 
 

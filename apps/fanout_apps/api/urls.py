@@ -6,18 +6,21 @@ from django.http import HttpResponseBase
 from django.urls import URLPattern, path, re_path
 
 from fanout_apps.api import views
-from fanout_platform.contracts import OPERATIONS
+from fanout_apps.api.openapi import SERVED
+from fanout_apps.api.workers.views import WorkerView
+from fanout_platform.contracts.workers import REGISTER
 
 
 def _route(template: str) -> URLPattern:
-    operations = {each.verb: each for each in OPERATIONS if each.path == template}
+    operations = {each.verb: each for each in SERVED if each.path == template}
     route = template.removeprefix("/").replace("{", "<").replace("}", ">")
-    view: Callable[..., HttpResponseBase] = views.OperationView.as_view(operations=operations)
+    kind = WorkerView if template.startswith(REGISTER.path) else views.OperationView
+    view: Callable[..., HttpResponseBase] = kind.as_view(operations=operations)
     return path(route, view)
 
 
 # A fixed word comes before a placeholder that would match it too.
-_templates = sorted(dict.fromkeys(each.path for each in OPERATIONS), key=lambda p: "{" in p)
+_templates = sorted(dict.fromkeys(each.path for each in SERVED), key=lambda p: "{" in p)
 
 urlpatterns = [
     *map(_route, _templates),

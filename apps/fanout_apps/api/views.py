@@ -23,7 +23,7 @@ from fanout_apps.api.event_stream import event_stream
 from fanout_apps.api.middleware import mount_point, path_prefix, within_api
 from fanout_apps.api.openapi import document
 from fanout_apps.api.screening import screen
-from fanout_apps.api.waiting import each_page, long_polls, read_for_http, wait_for_reply
+from fanout_apps.api.waiting import each_page, long_poll, read_for_http, wait_for_reply
 from fanout_apps.fanouts.operations import Live, Pages, Watch, invoke, is_serving
 from fanout_apps.fanouts.statements import ping
 from fanout_apps.telemetry import prometheus
@@ -48,7 +48,7 @@ class BaseView(APIView):
     """It names every policy, so that a project's REST_FRAMEWORK settings change nothing here."""
 
     authentication_classes: Any = (policies.KeyAuthentication,)
-    permission_classes: Any = ()
+    permission_classes: Any = (policies.IsNoWorker,)
     throttle_classes = (policies.KeyRateThrottle,)
     parser_classes = (policies.JsonParser,)
     renderer_classes = (policies.JsonRenderer,)
@@ -121,7 +121,7 @@ class OperationView(BaseView):
 
     def get(self, request: ApiRequest, **in_path: str) -> HttpResponseBase:
         caller, operation = cast(Caller, request.auth), self.operations[str(request.method)]
-        asked = _parse(operation, request, in_path)
+        asked = parse_request(operation, request, in_path)
         answer = invoke(caller, operation, asked)
         if isinstance(answer, Live):
             return event_stream(caller, answer, on_a_loop=isinstance(request._request, ASGIRequest))
@@ -133,14 +133,16 @@ class OperationView(BaseView):
         reply = wait_for_reply(caller, answer)
         response = Response(reply.wire(), operation.status)
         response.add_post_render_callback(
-            lambda rendered: replies.count(operation, asked, reply, len(rendered.content))
+            lambda rendered: replies.count(operation, asked, reply, len(rendered.content), caller)
         )
         return response
 
     post = patch = delete = get
 
 
-def _parse(operation: Operation[Any], request: ApiRequest, in_path: dict[str, str]) -> Request:
+def parse_request(
+    operation: Operation[Any], request: ApiRequest, in_path: dict[str, str]
+) -> Request:
     """The operation's request, from the HTTP request's path, query and body."""
     query = parse_qs(request.META.get("QUERY_STRING", ""), keep_blank_values=True)
     fields: dict[str, Any]
@@ -172,7 +174,8 @@ def _invalid(place: str, cause: str) -> FanoutError:
 async def _reply_when_ready(
     caller: Caller, operation: Operation[Any], asked: Request, watch: Watch[Any]
 ) -> AsyncIterator[bytes]:
-    yield replies.serialize(operation, asked, await long_polls.reply(caller, watch)).encode()
+    reply = await long_poll(caller, watch)
+    yield replies.serialize(operation, asked, reply, caller).encode()
 
 
 def _stream(caller: Caller, first: Pages[Any], *, as_array: bool) -> StreamingHttpResponse:
@@ -253,7 +256,7 @@ class PrometheusView(BaseView):
         tenants = Tenant.objects.order_by("name")
         if isinstance(caller := request.auth, Caller):
             tenants = tenants.filter(id=caller.tenant_id)
-        seconds = cast(MetricsRequest, _parse(METRICS, request, {})).window_seconds
+        seconds = cast(MetricsRequest, parse_request(METRICS, request, {})).window_seconds
         figures = {each.name: measure(Window([each.id], seconds)) for each in tenants}
         return HttpResponse(prometheus.exposition(figures), prometheus.CONTENT_TYPE)
 

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -140,29 +140,36 @@ def each_page(caller: Caller, pages: Pages[R]) -> Iterator[Pages[R]]:
         yield (pages := off_loop(as_tenant, caller, pages.rest))
 
 
-class LongPolls:
-    """A server's open long polls, which all answer at once when it stops."""
+class OpenWaits:
+    """A server's long polls and streams, which all end at once when it stops."""
 
     def __init__(self) -> None:
-        self.open: set[asyncio.Timeout] = set()
+        self.open: set[Callable[[], object]] = set()
         self.stopping = False
 
-    async def reply(self, caller: Caller, watch: Watch[R]) -> R:
-        """A poll that is cut short still gets its reply, which may hold a new fan-out's id."""
-        if not self.stopping:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None) as cutoff:
-                    self.open.add(cutoff)
-                    try:
-                        return await await_reply(caller, watch, read_for_http)
-                    finally:
-                        self.open.discard(cutoff)
-        return await read_for_http(caller, watch.read)
+    @contextmanager
+    def ended_by(self, end: Callable[[], object]) -> Iterator[None]:
+        self.open.add(end)
+        try:
+            if self.stopping:
+                end()
+            yield
+        finally:
+            self.open.discard(end)
 
     def stop(self) -> None:
         self.stopping = True
-        for cutoff in self.open:
-            cutoff.reschedule(0)
+        for end in list(self.open):
+            end()
 
 
-long_polls = LongPolls()
+open_waits = OpenWaits()
+
+
+async def long_poll(caller: Caller, watch: Watch[R]) -> R:
+    """A poll that is cut short still gets its reply, which may hold a new fan-out's id."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None) as cutoff:
+            with open_waits.ended_by(partial(cutoff.reschedule, 0)):
+                return await await_reply(caller, watch, read_for_http)
+    return await read_for_http(caller, watch.read)

@@ -31,6 +31,7 @@ T = TypeVar("T")
 BatchFunction = Callable[[list[Any]], Sequence[Any]]
 Answer = Future[Any] | asyncio.Future[Any]
 
+OUTAGES = ("database_unavailable", "server_unreachable")
 OUTAGE_PAUSE_SECONDS = 0.2
 # More than there are connections, because a recall spends most of its time without one.
 THREADS = 32
@@ -52,7 +53,8 @@ class Waiter(NamedTuple):
 
 
 class Journal:
-    def __init__(self, alias: str) -> None:
+    def __init__(self, alias: str | None) -> None:
+        """With no alias there is no database, and the functions go over HTTP."""
         self._alias = alias
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -64,8 +66,9 @@ class Journal:
 
     def _adopt_thread(self) -> None:
         self._local.is_ours = True
-        use_database(self._alias)
-        use_own_pool()
+        if self._alias:
+            use_database(self._alias)
+            use_own_pool()
 
     def add(self, function: BatchFunction, waiter: Waiter) -> None:
         """Each function has a queue and a thread, so a wait for one lock delays no other kind."""
@@ -92,15 +95,17 @@ class Journal:
             try:
                 return function(*arguments)
             except Unavailable as outage:
-                if outage.code != "database_unavailable":
+                if outage.code not in OUTAGES:
                     raise
                 if attempt.cancelled:
                     raise revoked() from outage
                 time.sleep(OUTAGE_PAUSE_SECONDS)
 
     def _serve(self, function: BatchFunction, queue: SimpleQueue[Waiter]) -> None:
-        use_database(self._alias)
-        use_own_pool("journal", max_size=CONNECTIONS, connection_class=IndexedConnection)
+        if self._alias:
+            use_database(self._alias)
+            use_own_pool("journal", max_size=CONNECTIONS, connection_class=IndexedConnection)
+            function = borrowed_connection()(function)
         while True:
             batch = [queue.get()]
             size = batch[0].size
@@ -115,10 +120,9 @@ def _write(function: BatchFunction, batch: list[Waiter]) -> Sequence[Any]:
     """After any error, the halves go separately, so that one bad item fails no other."""
     while True:
         try:
-            with borrowed_connection():
-                return function([each.item for each in batch])
+            return function([each.item for each in batch])
         except Exception as error:
-            is_outage = isinstance(error, Unavailable) and error.code == "database_unavailable"
+            is_outage = isinstance(error, Unavailable) and error.code in OUTAGES
             if is_outage:
                 time.sleep(OUTAGE_PAUSE_SECONDS)
             if half := len(batch) // 2:

@@ -43,10 +43,9 @@ from fanout_apps.fanouts.transitions.settle import (
 )
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.base import Operation, R, Request
-from fanout_platform.contracts.runs import SIBLINGS
 from fanout_platform.db import routing
 from fanout_platform.db.connections import borrowed_connection, keep_own_connection, use_database
-from fanout_platform.db.statements import Query
+from fanout_platform.db.statements import Query, Row
 from fanout_platform.errors import Unavailable
 from fanout_platform.sdk.capabilities import Capability
 from fanout_platform.sdk.entries import (
@@ -193,13 +192,16 @@ class PostgresStore:
         await self._settles.open()
         await self._claims.open()
 
+    async def run(self, query: Query[Row]) -> list[Row]:
+        return await self._claims.run(query)
+
     def source(self, taker: Taker, capabilities: dict[int, Capability]) -> Picker:
         limit_keys = {key: each.limit_key for key, each in capabilities.items()}
         return Picker(self, taker, limit_keys, taker.lookups)
 
     async def hints(self) -> AsyncIterator[Hint]:
         async for notice in Connection(self._alias).listen(PRIORITY_CHANNEL, WORK_CHANNEL):
-            yield _hint(*map(int, notice.split()))
+            yield hint_in(notice)
 
     async def open_lanes(self, capabilities: list[int]) -> list[Hint]:
         rows = await self._claims.run(claim.open_lanes(self._claimant, capabilities))
@@ -255,8 +257,7 @@ class PostgresStore:
 
     def read(self, caller: Caller, operation: Operation[R], request: Request) -> R:
         reply = invoke(caller, operation, request)
-        if operation is SIBLINGS:
-            traffic.record(operation, request, reply, size=None)
+        traffic.record_by_run(operation, request, reply)
         return cast(R, reply)
 
     async def settle(self, outcomes: Sequence[Outcome]) -> None:
@@ -303,6 +304,10 @@ def size_of(entry: Entry[Any]) -> int:
 def unheard_of(attempts: Iterable[tuple[int, int]]) -> list[Setback]:
     cause = "the reply to its claim was lost"
     return [Setback(*key, Kind.UNSTARTED, cause) for key in sorted(attempts)]
+
+
+def hint_in(notice: str) -> Hint:
+    return _hint(*map(int, notice.split()))
 
 
 def _hint(

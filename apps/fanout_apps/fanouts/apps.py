@@ -19,9 +19,11 @@ class FanoutsConfig(AppConfig):
             status,
             watching,
         )
-        from fanout_apps.fanouts.transitions import approvals, control, retry, update, waits
+        from fanout_apps.fanouts.transitions import approvals, control, remote, retry, update, waits
+        from fanout_apps.tenants.accounts import ON_REVOKE
         from fanout_platform import contracts
 
+        ON_REVOKE.append(remote.cut_leases)
         bind(contracts.fanouts.DISPATCH, dispatch.dispatch)
         bind(contracts.fanouts.AGGREGATE, aggregate.aggregate)
         bind(contracts.fanouts.STATUS, status.status)

@@ -16,12 +16,13 @@ from fanout_apps.fanouts.transitions import token_rate
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Organization, Tenant
 from fanout_platform.contracts.insight import CapabilitiesRequest, Catalog, CatalogEntry
+from fanout_platform.contracts.workers import Declaration
 from fanout_platform.data import payloads
 from fanout_platform.data.summaries import clip
 from fanout_platform.db.transactions import Lock, locked
 from fanout_platform.sdk import capabilities as declarations
 
-D = TypeVar("D", bound=declarations.Capability)
+D = TypeVar("D", bound=declarations.Capability | Declaration)
 
 # Executions' drivers and their private steps. Callers can neither see nor dispatch them.
 INTERNAL = "agent.execution."

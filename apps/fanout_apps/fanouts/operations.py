@@ -15,6 +15,7 @@ from fanout_apps.fanouts import ids
 from fanout_apps.tenants.callers import Caller, tenant_deleted
 from fanout_apps.tenants.models import Tenant
 from fanout_apps.tenants.scope import tenant_scope
+from fanout_platform.contracts import workers
 from fanout_platform.contracts.base import Operation, Q, R, Request
 from fanout_platform.contracts.watching import WatchEvent
 from fanout_platform.db.connections import borrowed_connection
@@ -39,7 +40,7 @@ def invoke(caller: Caller, operation: Operation[Any], request: Request) -> Any:
 
 
 def check_role(caller: Caller, operation: Operation[Any]) -> None:
-    if not caller.may(operation.role):
+    if not (caller.may(operation.role) or operation.name in workers.READS):
         raise Forbidden(
             "forbidden",
             f"{operation.name} needs a key with the role {operation.role}, and this one is a "

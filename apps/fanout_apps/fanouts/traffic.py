@@ -56,6 +56,12 @@ def record(operation: Operation[Any], request: Any, reply: Any, size: int | None
     backlog.add(read)
 
 
+def record_by_run(operation: Operation[Any], request: Any, reply: Any) -> None:
+    """Of what runs read, only their siblings are counted."""
+    if operation is SIBLINGS:
+        record(operation, request, reply, size=None)
+
+
 class Backlog:
     def __init__(self) -> None:
         self._reset()

@@ -3,6 +3,7 @@
 import math
 import re
 import secrets
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Annotated
 
@@ -20,6 +21,8 @@ from fanout_platform.errors import FanoutError, NotFound
 
 SLUG = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
 SHORTEST_RETENTION = timedelta(minutes=1)
+# Each is called with a key that has been revoked. An app adds its own in its `ready`.
+ON_REVOKE: list[Callable[[ApiKey], None]] = []
 
 
 class Limits(Request):
@@ -75,6 +78,8 @@ def revoke_key(public_id: str) -> ApiKey:
     keys.filter(revoked_at=None).update(revoked_at=Now())
     if not (key := keys.first()):
         raise NotFound("unknown_key", "There is no key with that id. See: fanout keys list")
+    for react in ON_REVOKE:
+        react(key)
     return key
 
 

@@ -39,7 +39,8 @@ class Caller:
         return self.is_operator or self.logs
 
     def may(self, role: Role) -> bool:
-        return self.is_operator or role in (Role.READER, self.role)
+        may_read = self.role is not Role.WORKER
+        return self.is_operator or role is self.role or (role is Role.READER and may_read)
 
 
 def digest(secret: str) -> str:

@@ -31,7 +31,8 @@ def list_tenants() -> None:
 def create_key(
     tenant: TenantName,
     role: Annotated[
-        Literal["reader", "dispatcher", "approver"], Option(help="Every role may read.")
+        Literal["reader", "dispatcher", "approver", "worker"],
+        Option(help="Every role may read, but worker, which is for fanout worker --url."),
     ],
     name: Annotated[str, Option(help="What the key is for.")] = "",
     expires: Annotated[

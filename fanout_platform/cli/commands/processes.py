@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from fanout_platform.cli.commands.workloads import offer_workloads
 from fanout_platform.cli.connecting import Tenant, connect, set_up
 from fanout_platform.cli.output import count, show
 from fanout_platform.cli.waiting import exit_by
+from fanout_platform.errors import FanoutError
 
 Host = Annotated[str, Option(help="The address to listen on.")]
 Port = Annotated[int, Option(min=1, max=65535, help="The port to listen on.")]
@@ -57,9 +59,15 @@ def worker(
     processes: Processes = None,
     concurrency: Concurrency = 100,
     reload: Reload = False,
+    url: Annotated[
+        str | None,
+        Option(help="Work for one tenant of this server, with FANOUT_API_KEY and no database."),
+    ] = None,
 ) -> None:
     """Run capabilities. SIGTERM or Ctrl-C lets those in hand finish first."""
     options = locals() | {"workloads": None, "reload": False}
+    if url is not None and workloads:
+        raise FanoutError("usage", "Workloads need the database, so --url takes no --workloads.")
     offer_workloads(workloads or [])
     if reload:
         from fanout_platform.cli.reloading import Reloader
@@ -70,10 +78,20 @@ def worker(
         from fanout_platform.tools.capabilities import declare_tools
 
         declare_tools(tools)
-    set_up()
+    set_up() if url is None else _set_up_remotely()
+    from fanout_apps.engine.remote.link import HttpLink
     from fanout_apps.engine.supervisor.supervisor import supervise
 
-    supervise(capabilities or [], processes or default_processes(), concurrency)
+    link = None if url is None else HttpLink(url)
+    processes = processes or (cores() if link else default_processes())
+    supervise(capabilities or [], processes, concurrency, link)
+
+
+def _set_up_remotely() -> None:
+    """It signs nothing, so it keeps no secret in FANOUT_HOME, and needs no disk to write on."""
+    if "DJANGO_SETTINGS_MODULE" not in os.environ:
+        os.environ.setdefault("FANOUT_SECRET_KEY", secrets.token_hex(32))
+    set_up(database=False)
 
 
 def up(

@@ -4,13 +4,13 @@ import os
 
 import pytest
 
-from tests.support.factories import TenantFactory
 from tests.support.fixtures import emptied_afterwards
 from tests.support.processes import Processes
+from tests.support.stores import new_tenant
 
 
 @pytest.fixture(scope="module")
-def database(django_db_setup, django_db_blocker):
+def database(django_db_setup, django_db_blocker, store):
     yield from emptied_afterwards(django_db_blocker)
 
 
@@ -20,8 +20,8 @@ def fleet_options():
 
 
 @pytest.fixture(scope="module", autouse=True)
-def fleet(database, sources, fleet_options, tmp_path_factory):
-    processes = Processes(tmp_path_factory.mktemp("fleet"), dict(os.environ))
+def fleet(database, sources, fleet_options, store, tmp_path_factory):
+    processes = Processes(tmp_path_factory.mktemp("fleet"), dict(os.environ), store)
     try:
         supervisor = processes.worker(*sources, **fleet_options)
         workers = supervisor.children()
@@ -32,5 +32,5 @@ def fleet(database, sources, fleet_options, tmp_path_factory):
 
 
 @pytest.fixture
-def tenant(database):
-    return TenantFactory()
+def tenant(database, store):
+    return new_tenant(store)

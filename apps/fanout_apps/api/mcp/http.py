@@ -12,13 +12,13 @@ from fanout_apps.api.mcp.progress import Call
 from fanout_apps.api.mcp.server import Context, build_server
 from fanout_apps.api.policies import traced
 from fanout_apps.api.replies import public_error, serialize
-from fanout_apps.api.waiting import in_thread, long_polls
+from fanout_apps.api.waiting import in_thread, long_poll
 from fanout_apps.fanouts.operations import Watch, invoke, serving
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.base import Operation, Request
 from fanout_platform.data import payloads
 
-# Otherwise the SDK would cut a waiting tool's stream at shutdown, before `long_polls` answers.
+# Otherwise the SDK would cut a waiting tool's stream at shutdown, before `long_poll` answers.
 AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
 
 
@@ -60,6 +60,6 @@ def _call_for(context: Context) -> Call:
 async def _call(caller: Caller, operation: Operation[Any], request: Request) -> Any:
     try:
         answer = await in_thread(serving, invoke, caller, operation, request)
-        return await long_polls.reply(caller, answer) if isinstance(answer, Watch) else answer
+        return await long_poll(caller, answer) if isinstance(answer, Watch) else answer
     except Exception as error:
         raise public_error(error) from None

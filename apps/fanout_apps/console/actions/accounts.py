@@ -113,7 +113,7 @@ def _create_key(viewer: Viewer, tenant: Tenant, fields: Fields) -> Done:
     role = Role(fields["role"])
     # A key would otherwise be a way to a permission that its maker lacks.
     if (role is Role.APPROVER and not viewer.may_in("approve", tenant.id)) or (
-        role is Role.DISPATCHER and not viewer.may_in("operate", tenant.id)
+        role in (Role.DISPATCHER, Role.WORKER) and not viewer.may_in("operate", tenant.id)
     ):
         raise Forbidden("forbidden", f"A {role} key could do more than you may. Ask a superuser.")
     expires_at = datetime.now(UTC) + timedelta(days=fields["days"]) if fields["days"] else None

@@ -19,11 +19,16 @@ async def settle_forever(slots: Slots, store: Store) -> None:
         await slots.has_outcomes.wait()
         slots.has_outcomes.clear()
         outcomes, slots.outcomes = slots.outcomes, []
-        outcomes.sort(key=itemgetter(0))
-        for kind in (Completion, Parking, Setback):
-            for batch in _batches([each for each in outcomes if type(each) is kind]):
-                await _settle(batch, store)
-                slots.release(each[:2] for each in batch)
+        for batch in in_batches(outcomes):
+            await _settle(batch, store)
+            slots.release(each[:2] for each in batch)
+
+
+def in_batches(outcomes: list[Outcome]) -> Iterator[list[Outcome]]:
+    """As `Store.settle` takes them."""
+    outcomes.sort(key=itemgetter(0))
+    for kind in (Completion, Parking, Setback):
+        yield from _batches([each for each in outcomes if type(each) is kind])
 
 
 async def _settle(batch: list[Outcome], store: Store) -> None:

@@ -34,7 +34,7 @@ class Link(Protocol):
     def store_for(self, claimant: Claimant) -> Store:
         """Called in each new worker process."""
 
-    def renew(self, workers: list[UUID]) -> None:
+    def renew(self, workers: list[UUID], /) -> None:
         """Called on a thread of its own. It shares no connection with the other calls."""
 
     def tend(self, duties: Callable[[], None]) -> None:
@@ -50,7 +50,7 @@ class Link(Protocol):
     def take_back(
         self, worker: UUID, runs: Sequence[leases.Held], kind: Kind, why: str
     ) -> None: ...
-    def runs_to_isolate(self, workers: list[UUID]) -> int: ...
+    def runs_to_isolate(self, workers: list[UUID], /) -> int: ...
 
     def retire(self, worker: UUID) -> None:
         """The process has ended, with all of its code. It is safe to repeat."""
@@ -102,7 +102,7 @@ class PostgresLink:
         take_back(runs, kind, why)
 
     def runs_to_isolate(self, workers: list[UUID]) -> int:
-        return leases.runs_to_isolate(workers)
+        return leases.runs_to_isolate(workers).run()[0].runs
 
     def retire(self, worker: UUID) -> None:
         leases.retire_worker(worker)

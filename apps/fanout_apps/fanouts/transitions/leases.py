@@ -52,8 +52,8 @@ def busy_slots() -> dict[UUID, int]:
     return dict(SQL.rows("busy_slots", BusySlots))
 
 
-def runs_to_isolate(workers: list[UUID]) -> int:
-    return SQL.rows("isolated_runs", Count, workers=workers)[0].runs
+def runs_to_isolate(workers: list[UUID]) -> Query[Count]:
+    return SQL.query("isolated_runs", Count, workers=workers)
 
 
 def retire_worker(worker: UUID) -> None:

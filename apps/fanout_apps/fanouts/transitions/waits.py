@@ -95,7 +95,9 @@ def refuse_all(asked: Sequence[tuple[AttemptKey, Refuse]]) -> list[bool]:
     with locked():
         for key, entry in asked:
             with fenced(key):
-                answers += SQL.column("refuse_signal", bool, run=key.run, **asdict(entry))
+                answers += SQL.column("refuse_signal", bool, run=key.run, **asdict(entry)) or [
+                    False
+                ]
     return answers
 
 

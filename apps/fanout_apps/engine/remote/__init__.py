@@ -1,0 +1,1 @@
+"""A worker that has no database, and works for one tenant over HTTP."""

@@ -1,0 +1,248 @@
+"""The store of a remote worker's process. Lanes, limits and packing stay on the server."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from functools import partial, update_wrapper
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, TypeVar
+from uuid import UUID
+
+from fanout_apps.engine.connection import RECONNECT_SECONDS, Outage
+from fanout_apps.engine.heartbeat import TICK_SECONDS
+from fanout_apps.engine.journal import Answer, Cancellable, Journal, Waiter
+from fanout_apps.engine.log_shipper import LogShipper
+from fanout_apps.engine.remote.server import PATIENCE_SECONDS, Server
+from fanout_apps.engine.scheduler.picker import POLL_SECONDS, Taker
+from fanout_apps.engine.store import WRITERS, process_name, size_of, unheard_of
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.transitions.claim import Claimant, Claimed
+from fanout_apps.fanouts.transitions.journal import AttemptKey
+from fanout_apps.fanouts.transitions.leases import HeldOrStopping
+from fanout_apps.fanouts.transitions.settle import Outcome
+from fanout_apps.tenants.callers import Caller
+from fanout_platform.client import wire
+from fanout_platform.contracts import workers
+from fanout_platform.contracts.base import Operation, R, Request
+from fanout_platform.contracts.journal import (
+    CARRIERS,
+    REPEATED,
+    Json,
+    attempt_id,
+    parse_attempt_id,
+)
+from fanout_platform.data import payloads
+from fanout_platform.errors import FanoutError, Unavailable
+from fanout_platform.sdk.capabilities import Capability
+from fanout_platform.sdk.entries import Entry
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Item = tuple[AttemptKey, Entry[Any], Caller | None]
+
+IDLE_SECONDS = 20  # the long poll of a process that holds nothing
+ONLY_TENANT = 1  # it stands for the tenant's key, which the worker is not told
+
+
+class HttpStore:
+    """Requests go from threads, so that code which blocks the loop makes none of them time out."""
+
+    is_remote = True
+
+    def __init__(self, server: Server, claimant: Claimant) -> None:
+        self.server, self.claimant = server, claimant
+        self.journal = Journal(None)
+        self.logs = LogShipper(self.append)
+        self.last_held: dict[int, int] = {}  # each run's attempt
+        self._threads = ThreadPoolExecutor(3, "store")
+        # As on the server, each kind of entry has its own queue.
+        self._senders = {
+            writer: update_wrapper(partial(self._send_entries), writer)
+            for writer in WRITERS.values()
+        }
+        self._is_cut_off = False
+
+    def register(
+        self, declared: Collection[Capability], since: datetime, slots: int
+    ) -> dict[int, Capability]:
+        if not declared:
+            cause = "A worker with --url has no built-in capabilities. Give it --capabilities."
+            raise FanoutError("invalid_capabilities", cause)
+        fields = workers.Declaration.model_fields
+        body = {
+            "workerId": str(self.claimant.worker),
+            "name": process_name(),
+            "slots": slots,
+            "since": since.isoformat(),
+            "isolated": self.claimant.isolated,
+            "capabilities": [
+                {field.alias: getattr(each, name) for name, field in fields.items()}
+                for each in declared
+            ],
+        }
+        for name in self._register(payloads.dumps(body), len(declared)):
+            logger.warning(
+                "The installation now has %s, and gets its new runs. Rename yours.", name
+            )
+        return dict(enumerate(declared))
+
+    def _register(self, body: str, capabilities: int) -> list[str]:
+        """It outlasts a web process's restart, and gives the names that are hidden."""
+        # The server stores each declaration in turn, under a lock for which others may be waiting.
+        seconds = PATIENCE_SECONDS + capabilities
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return list(self.server.call(workers.REGISTER, None, body, seconds)["hidden"])
+            except FanoutError as refusal:
+                if refusal.code == REPEATED:
+                    return []
+                if not isinstance(refusal, Unavailable) or time.monotonic() > deadline:
+                    raise
+            time.sleep(RECONNECT_SECONDS)
+
+    async def connect(self) -> None:
+        """Connections are opened as they are needed."""
+
+    def source(self, taker: Taker, capabilities: dict[int, Capability]) -> "LongPoller":
+        return LongPoller(self, taker, {each.name: key for key, each in capabilities.items()})
+
+    async def held(self) -> list[HeldOrStopping]:
+        reply = await self.ask(self.server.call, workers.HELD, self.claimant.worker)
+        held = [
+            HeldOrStopping(*parse_attempt_id(each["attemptId"]), each["stopping"])
+            for each in reply["attempts"]
+        ]
+        self.last_held = {each.id: each.attempts for each in held}
+        return held
+
+    async def note_stopped(self, keys: Iterable[int]) -> None:
+        """Any that do not fit in the message go after the next poll."""
+        stopped = [
+            {"attemptId": attempt_id(run, self.last_held[run]), "kind": "stopped"} for run in keys
+        ][: workers.MOST_IN_MESSAGE]
+        body = payloads.dumps({"outcomes": stopped})
+        await self.ask(self.server.send_batch, workers.SETTLE, self.claimant.worker, body, 1)
+
+    async def give_back(self, attempts: Iterable[tuple[int, int]]) -> None:
+        await self.settle(unheard_of(attempts))
+
+    async def settle(self, outcomes: Sequence[Outcome]) -> None:
+        await self.ask(self.server.settle, self.claimant.worker, outcomes)
+
+    async def ask(self, function: Callable[..., T], *arguments: Any) -> T:
+        try:
+            reply = await asyncio.wrap_future(self._threads.submit(function, *arguments))
+        except Unavailable as outage:
+            if not self._is_cut_off:
+                logger.warning("Lost the server, and will keep trying. %s", outage.detail)
+            self._is_cut_off = True
+            await asyncio.sleep(RECONNECT_SECONDS)
+            raise Outage from outage
+        self._is_cut_off = False
+        return reply
+
+    def read(self, caller: Caller, operation: Operation[R], request: Request) -> R:
+        return self.server.read(operation, request)
+
+    def append(
+        self,
+        attempt: Cancellable,
+        key: AttemptKey,
+        entry: Entry[Any],
+        caller: Caller | None,
+        future: Answer | None,
+    ) -> None:
+        waiter = Waiter(attempt, (key, entry, caller), future, size_of(entry))
+        self.journal.add(self._senders[WRITERS[type(entry)]], waiter)
+
+    def _send_entries(self, items: list[Item]) -> list[Any]:
+        sent = []
+        for key, entry, caller in items:
+            fields = CARRIERS[type(entry)].fields_of(entry) | {"attemptId": attempt_id(*key)}
+            sent.append(fields | {"traceparent": caller.traceparent} if caller else fields)
+        try:
+            body = payloads.dumps({"entries": sent})
+        except (TypeError, ValueError, RecursionError):
+            wire.name_the_unfit(sent[0].get("request", {}))  # a batch is halved until it is alone
+            raise
+        answers = self.server.send_batch(workers.JOURNAL, self.claimant.worker, body, len(sent))
+        return [_result(item[1], answer) for item, answer in zip(items, answers, strict=True)]
+
+
+def _result(entry: Entry[Any], answer: Json | FanoutError) -> Any:
+    if isinstance(answer, FanoutError):
+        return False if answer.code == REPEATED else answer
+    return CARRIERS[type(entry)].result(answer)
+
+
+class LongPoller:
+    """The server listens and polls for the process, for as long as one of its claims waits."""
+
+    knows_of_work = False
+
+    def __init__(self, store: HttpStore, taker: Taker, capabilities: dict[str, int]) -> None:
+        self._store, self._taker, self._capabilities = store, taker, capabilities
+        self._claims, self._is_idle = 0, False
+
+    async def listen(self) -> None:
+        await asyncio.Future()
+
+    async def poll(self) -> None:
+        self._is_idle = not (self._store.last_held or self._taker.isolated)
+
+    def on_room(self) -> None:
+        self._taker.wake.set()
+
+    async def claim(self) -> bool:
+        taker, store = self._taker, self._store
+        taker.take_released()  # the server knows of them from their settles
+        if not (slots := taker.free):
+            return False
+        most = {
+            name: count
+            for name, key in self._capabilities.items()
+            if (count := taker.most(key) if taker.wants(key) else 0) < slots
+        }
+        # The claim loop must come back in time to hear of cancels, and when it wants more.
+        was_idle, self._is_idle = self._is_idle, False
+        wait = 0 if 0 in most.values() else IDLE_SECONDS if was_idle else POLL_SECONDS
+        self._claims += 1
+        body = {"number": self._claims, "slots": slots, "waitSeconds": wait, "most": most}
+        arguments = workers.CLAIM, store.claimant.worker, payloads.dumps(body)
+        reply = asyncio.create_task(
+            store.ask(store.server.call, *arguments, wait + PATIENCE_SECONDS)
+        )
+        while not reply.done() and (taker.accepting or not was_idle):
+            await asyncio.wait([reply], timeout=TICK_SECONDS)
+        if reply.cancel() or not (claimed := reply.result()["attempts"]) or not taker.accepting:
+            return False  # what it has claimed and not started is given back, as if never heard of
+        for _, lane in groupby(claimed, itemgetter("fanoutId", "capabilityName")):
+            taker.start(self._as_row(list(lane)))
+        return True
+
+    def _as_row(self, lane: list[Json]) -> Claimed:
+        first = lane[0]
+        keys, secrets = zip(*(ids.parse_run_id(each["runId"]) or () for each in lane), strict=True)
+        return Claimed(
+            fanout_id=ids.fanout_key_of(keys[0]),
+            capability_id=self._capabilities[first["capabilityName"]],
+            last_position=0,
+            keys=list(keys),
+            secrets=list(secrets),
+            attempts=[each["attempt"] for each in lane],
+            delegated_to=[None] * len(lane),
+            inputs=[payloads.dumps(each["input"]) for each in lane],
+            tenant_id=ONLY_TENANT,
+            root_id=0,
+            uuid=UUID(first["fanoutId"].removeprefix("fan_")),
+            depth=first["depth"],
+            traceparent=first["traceparent"],
+            tenant=first["tenant"],
+            journal=None,
+        )

@@ -1,0 +1,423 @@
+"""Journal entries in the worker protocol.
+
+Each class carries one entry of `sdk/entries.py` both ways. The worker calls `fields_of` and
+`result`, and the server `entry` and `answer`. A new entry needs a class here, named in `CARRIERS`.
+"""
+
+from typing import Annotated, Any, Literal, Self
+from uuid import UUID
+
+from pydantic import AfterValidator, Field, model_validator
+
+from fanout_platform.contracts.base import Reply, Request, Text
+from fanout_platform.contracts.fanouts import DispatchRequest
+from fanout_platform.data import durations, payloads
+from fanout_platform.data.summaries import clip
+from fanout_platform.errors import Conflict, FanoutError
+from fanout_platform.observability.run_log import Chunk
+from fanout_platform.sdk import entries
+from fanout_platform.sdk.entries import NO_VALUE, WAIT_PREFIX
+from fanout_platform.sdk.waits import LONGEST_PROMPT, MAX_SCHEMA_BYTES
+
+Json = dict[str, Any]
+
+REPEATED = "repeated"
+LONGEST_NAME_BYTES = 2400  # an index takes little more
+MAX_LOG_BYTES = 4 * payloads.MB
+
+
+def attempt_id(run: int, attempt: int) -> str:
+    return f"att_{run:016x}_{attempt}"
+
+
+def parse_attempt_id(text: str) -> tuple[int, int]:
+    return int(text[4:20], 16), int(text[21:])
+
+
+def repeated(what: str) -> Conflict:
+    return Conflict(REPEATED, f"{what} has been sent before, so nothing was changed.")
+
+
+def _as_name(text: str) -> str:
+    if "\0" in text or len(text.encode()) > LONGEST_NAME_BYTES:
+        raise ValueError(f"it must be at most {LONGEST_NAME_BYTES:,} bytes, with no NUL character")
+    return text
+
+
+def _as_schema(schema: Json) -> Json:
+    from fanout_platform.data.schemas import why_invalid
+
+    payloads.serialize(schema, "A schema", MAX_SCHEMA_BYTES)
+    if cause := why_invalid(schema):
+        raise ValueError(f"it is no usable JSON Schema: {clip(cause)}")
+    return schema
+
+
+Name = Annotated[str, AfterValidator(_as_name)]
+Schema = Annotated[Json, AfterValidator(_as_schema)]
+Tokens = Annotated[int, Field(ge=0, le=10**12)]
+
+
+class AboutAttempt(Request):
+    attempt_id: str = Field(pattern="^att_[0-7][0-9a-f]{15}_[1-9][0-9]{0,8}$")
+
+
+class Carrier(AboutAttempt):
+    @staticmethod
+    def fields_of(entry: Any) -> Json:
+        raise NotImplementedError
+
+    def entry(self) -> entries.Entry[Any]:
+        raise NotImplementedError
+
+    def answer(self, result: Any) -> Json:
+        """It may raise the entry's refusal."""
+        return {}
+
+    @staticmethod
+    def result(answer: Json) -> Any:
+        return None
+
+
+class ProgressEntry(Carrier):
+    kind: Literal["progress"]
+    summary: str
+
+    @staticmethod
+    def fields_of(entry: entries.Progress) -> Json:
+        return {"kind": "progress", "summary": entry.summary}
+
+    def entry(self) -> entries.Progress:
+        return entries.Progress(clip(self.summary))
+
+
+class StoredOnce(Carrier):
+    """A repeat is refused, which a worker takes as the result False."""
+
+    def answer(self, result: bool) -> Json:
+        if not result:
+            raise repeated("This entry")
+        return {}
+
+    @staticmethod
+    def result(answer: Json) -> bool:
+        return True
+
+
+class SpendEntry(StoredOnce):
+    kind: Literal["spend"]
+    report_id: UUID = Field(strict=False, description="Random, and the same in a resend.")
+    input_tokens: Tokens = 0
+    output_tokens: Tokens = 0
+    cost_usd: float = Field(0, ge=0, le=10**12)
+
+    @staticmethod
+    def fields_of(entry: entries.Spend) -> Json:
+        tokens = {"inputTokens": entry.input_tokens, "outputTokens": entry.output_tokens}
+        return {"kind": "spend", "reportId": entry.report.hex, "costUsd": entry.cost_usd, **tokens}
+
+    def entry(self) -> entries.Spend:
+        return entries.Spend(self.input_tokens, self.output_tokens, self.cost_usd, self.report_id)
+
+
+class BudgetEntry(Carrier):
+    """Read what is left of the tightest maxCostUsd above the run."""
+
+    kind: Literal["budget"]
+
+    @staticmethod
+    def fields_of(entry: entries.BudgetLeft) -> Json:
+        return {"kind": "budget"}
+
+    def entry(self) -> entries.BudgetLeft:
+        return entries.BudgetLeft()
+
+    def answer(self, result: float | None) -> Json:
+        return {"leftUsd": result}
+
+    @staticmethod
+    def result(answer: Json) -> Any:
+        return answer["leftUsd"]
+
+
+class StepEntry(StoredOnce):
+    kind: Literal["step"]
+    name: Name
+    value: Any
+
+    @staticmethod
+    def fields_of(entry: entries.SaveStep) -> Json:
+        return {"kind": "step", "name": entry.name, "value": payloads.loads(entry.value)}
+
+    def entry(self) -> entries.SaveStep:
+        return entries.SaveStep(self.name, payloads.serialize_step(self.name, self.value))
+
+
+class LoadEntry(Carrier):
+    """Read one stored step, or else all of the run's steps and the waits that have ended."""
+
+    kind: Literal["load"]
+    name: Name | None = None
+
+    @staticmethod
+    def fields_of(entry: entries.LoadSteps) -> Json:
+        return {"kind": "load", "name": entry.name}
+
+    def entry(self) -> entries.LoadSteps:
+        return entries.LoadSteps(self.name)
+
+    def answer(self, result: dict[str, str]) -> Json:
+        steps, waits = [], []
+        for name, text in result.items():
+            if not name.startswith(WAIT_PREFIX):
+                steps.append({"name": name, **_with_value(text)})
+            elif text:  # a large signal comes when its receive is sent again
+                waits.append({"place": name.removeprefix(WAIT_PREFIX), **_with_value(text)})
+        return {"steps": steps, "waits": waits}
+
+    @staticmethod
+    def result(answer: Json) -> dict[str, str]:
+        waits = {WAIT_PREFIX + each["place"]: _text_of(each, NO_VALUE) for each in answer["waits"]}
+        return {each["name"]: _text_of(each, "") for each in answer["steps"]} | waits
+
+
+class NestedDispatch(DispatchRequest):
+    @model_validator(mode="after")
+    def _suits_a_run(self) -> Self:
+        if self.wait_seconds or self.idempotency_key or self.priority:
+            raise ValueError("a run's dispatch takes no waitSeconds, idempotencyKey or priority")
+        return self
+
+
+class DispatchEntry(Carrier):
+    kind: Literal["dispatch"]
+    key: Name = "default"
+    request: NestedDispatch
+    traceparent: Text | None = None
+
+    @staticmethod
+    def fields_of(entry: entries.Dispatch) -> Json:
+        return {"kind": "dispatch", "key": entry.key, "request": entry.request.wire()}
+
+    def entry(self) -> entries.Dispatch:
+        return entries.Dispatch(self.key, self.request)
+
+    def answer(self, result: str) -> Json:
+        return {"fanoutId": result}
+
+    @staticmethod
+    def result(answer: Json) -> Any:
+        return answer["fanoutId"]
+
+
+class JoinEntry(Carrier):
+    kind: Literal["join"]
+    fanout_id: str
+
+    @staticmethod
+    def fields_of(entry: entries.Join) -> Json:
+        return {"kind": "join", "fanoutId": entry.fanout_id}
+
+    def entry(self) -> entries.Join:
+        return entries.Join(self.fanout_id)
+
+    def answer(self, result: entries.Joined | None) -> Json:
+        if not result:
+            raise not_nested(self.fanout_id)
+        return {"finished": result.finished, "abandoned": result.abandoned}
+
+    @staticmethod
+    def result(answer: Json) -> entries.Joined:
+        return entries.Joined(answer["finished"], answer["abandoned"])
+
+
+def not_nested(fanout_id: str) -> FanoutError:
+    cause = f"This run did not dispatch {fanout_id[:80]!r}, so it cannot join it."
+    return FanoutError("not_nested", cause)
+
+
+class WaitEntry(Carrier):
+    kind: Literal["sleep", "receive"]
+    place: Name = Field(description="Every attempt gives this wait the same.")
+    name: Text = Field("default", min_length=1)
+    seconds: float | None = Field(None, ge=0, le=durations.LONGEST.total_seconds())
+    prompt: Annotated[str, Field(min_length=1, max_length=LONGEST_PROMPT)] | None = None
+    value_schema: Schema | None = None
+
+    @model_validator(mode="after")
+    def _sleep_has_an_end(self) -> Self:
+        if self.kind == "sleep" and (self.seconds is None or self.prompt or self.value_schema):
+            raise ValueError("a sleep takes seconds, and no prompt or valueSchema")
+        return self
+
+    @staticmethod
+    def fields_of(entry: entries.Wait) -> Json:
+        return {
+            "kind": "sleep" if entry.is_sleep else "receive",
+            "place": entry.place,
+            "name": entry.name,
+            "seconds": entry.seconds,
+            "prompt": entry.prompt,
+            "valueSchema": entry.schema and payloads.loads(entry.schema),
+        }
+
+    def entry(self) -> entries.Wait:
+        schema = None if self.value_schema is None else payloads.dumps(self.value_schema)
+        prompt = self.prompt and clip(self.prompt, LONGEST_PROMPT)
+        is_sleep = self.kind == "sleep"
+        return entries.Wait(self.name, self.seconds, is_sleep, prompt, schema, self.place)
+
+    def answer(self, result: entries.Waited) -> Json:
+        key, text, seconds_left = result
+        return {
+            "waitId": key,
+            "ended": bool(text),
+            "secondsLeft": seconds_left,
+            **_with_value(text),
+        }
+
+    @staticmethod
+    def result(answer: Json) -> entries.Waited:
+        text = _text_of(answer, NO_VALUE) if answer["ended"] else None
+        return entries.Waited(answer["waitId"], text, answer["secondsLeft"])
+
+
+class RefuseEntry(Carrier):
+    """Drop the signal that a receive took, and open the receive again."""
+
+    kind: Literal["refuse"]
+    place: Name
+    cause: str
+
+    @staticmethod
+    def fields_of(entry: entries.Refuse) -> Json:
+        return {"kind": "refuse", "place": entry.place, "cause": entry.cause}
+
+    def entry(self) -> entries.Refuse:
+        return entries.Refuse(self.place, clip(self.cause))
+
+    def answer(self, result: bool) -> Json:
+        return {"reopened": result}
+
+    @staticmethod
+    def result(answer: Json) -> Any:
+        return answer["reopened"]
+
+
+class WithdrawEntry(Carrier):
+    """Forget a receive, and pass on any signal that it had taken."""
+
+    kind: Literal["withdraw"]
+    place: Name
+
+    @staticmethod
+    def fields_of(entry: entries.Withdraw) -> Json:
+        return {"kind": "withdraw", "place": entry.place}
+
+    def entry(self) -> entries.Withdraw:
+        return entries.Withdraw(self.place)
+
+
+class PrintedText(Request):
+    at: float = Field(ge=0, le=10**10, description="In seconds since 1970.")
+    level: Text = "stdout"
+    text: str = Field(min_length=1)
+
+
+class PrintedChunk(Request):
+    start: int = Field(ge=0, le=2**53, description="How many bytes the attempt had printed before.")
+    lines: list[PrintedText] = Field(min_length=1, fail_fast=True)
+    open: bool = Field(False, description="They have no newline yet. The next chunk replaces them.")
+
+
+class LogEntry(Carrier):
+    kind: Literal["log"]
+    chunks: list[PrintedChunk] = Field(max_length=10)
+
+    @staticmethod
+    def fields_of(entry: entries.Printed) -> Json:
+        chunks = [
+            {
+                "start": start,
+                "open": not size,
+                "lines": [{"at": at, "level": level, "text": text} for at, level, text in pieces],
+            }
+            for start, size, pieces in entry.chunks
+        ]
+        return {"kind": "log", "chunks": chunks}
+
+    def entry(self) -> entries.Printed:
+        sizes = [
+            sum(payloads.byte_size(each.text) for each in chunk.lines) for chunk in self.chunks
+        ]
+        payloads.check_size(sum(sizes), "A log entry", MAX_LOG_BYTES)
+        return entries.Printed(
+            [
+                Chunk(c.start, 0 if c.open else size, [(x.at, x.level, x.text) for x in c.lines])
+                for c, size in zip(self.chunks, sizes, strict=True)
+            ]
+        )
+
+
+CARRIERS: dict[type, type[Carrier]] = {
+    entries.Progress: ProgressEntry,
+    entries.Spend: SpendEntry,
+    entries.BudgetLeft: BudgetEntry,
+    entries.SaveStep: StepEntry,
+    entries.LoadSteps: LoadEntry,
+    entries.Dispatch: DispatchEntry,
+    entries.Join: JoinEntry,
+    entries.Wait: WaitEntry,
+    entries.Refuse: RefuseEntry,
+    entries.Withdraw: WithdrawEntry,
+    entries.Printed: LogEntry,
+}
+AnyEntry = Annotated[
+    ProgressEntry
+    | SpendEntry
+    | BudgetEntry
+    | StepEntry
+    | LoadEntry
+    | DispatchEntry
+    | JoinEntry
+    | WaitEntry
+    | RefuseEntry
+    | WithdrawEntry
+    | LogEntry,
+    Field(discriminator="kind"),
+]
+
+
+class Refusal(Reply):
+    status: int
+    code: str
+    detail: str
+
+
+class Answer(Reply):
+    """It has `refusal`, or else the fields that its kind of entry gives, if any."""
+
+    refusal: Refusal | None = None
+    steps: list[Json] | None = Field(None, description="Each name, with its value unless large.")
+    waits: list[Json] | None = Field(None, description="Each place, with any signal's value.")
+    left_usd: float | None = None
+    fanout_id: str | None = None
+    finished: bool | None = None
+    abandoned: list[str] | None = None
+    wait_id: int | None = None
+    ended: bool | None = None
+    seconds_left: float | None = None
+    value: Any = None
+    reopened: bool | None = None
+
+
+class Answers(Reply):
+    answers: list[Answer] = Field(description="One for each item of the message, in its order.")
+
+
+def _with_value(text: str | None) -> Json:
+    return {"value": payloads.loads(text)} if text and text != NO_VALUE else {}
+
+
+def _text_of(fields: Json, otherwise: str) -> str:
+    return payloads.dumps(fields["value"]) if "value" in fields else otherwise
