@@ -32,6 +32,8 @@ MAIN = [
     ("nested shape", f"fanout {NESTED}", f"dbos {NESTED} runs=1", 10),
     ("w1, Client.local", W1, PGQUEUER, 4),
     ("w1, over HTTP", "fanout w1 via=http", PGQUEUER, 2),
+    ("w1, remote workers", f"{W1} store=http", PGQUEUER, 2),
+    ("agent shape, remote workers", f"fanout {AGENT} store=http", f"dbos {AGENT} runs=1", 5),
     ("w1, beside the bare SQL loop", W1, "sql w1", None),
     ("w2, Client.local", "fanout w2", "pgqueuer w2", 1),
     ("w2, over HTTP", "fanout w2 via=http", "langgraph w2", 1),

@@ -2,6 +2,7 @@
 
 via=local|http|mcp picks the interface, sync=1 a plain `def`, and aggregate=1 waits for the whole
 aggregate. tenants=N spreads the work, and stored=N first fills the database with finished runs.
+store=http makes the workers remote ones, which reach the database through one web process.
 indexer=1 runs the indexer too, and traces=default|all exports traces to a local sink.
 shape=agent|nested gives children real work, budget=1 a maxCostUsd, and limited=1 a concurrency
 of 10. asleep=N first adds open fan-outs whose one run waits for a day.
@@ -24,6 +25,7 @@ from typing import Any
 from common import NESTED, TURN_USD, TURNS, Json, Peer, awork, dsn, opt, poll, turn_text, woke, work
 from history import copy_fanout
 from ports import free_port
+from processes import Server
 from typing_extensions import TypedDict
 
 import fanout_platform
@@ -134,6 +136,8 @@ def worker() -> None:
     argv = [FANOUT, "worker", "--processes", "1", "--capabilities", __file__]
     if slots := opt("concurrency", None):
         argv += ["--concurrency", str(slots)]
+    if opt("store", None) == "http":
+        argv += ["--url", os.environ["BENCH_URL"]]
     os.execv(FANOUT, argv)
 
 
@@ -190,10 +194,18 @@ class Client(Peer):
             self.indexer = subprocess.Popen([FANOUT, "indexer"], stdout=2)
         if which := opt("traces", None):
             export_traces(which)
+        if opt("via", "local") != "local" or opt("store", None) == "http":
+            self._serve()
         self.clients = itertools.cycle(
             self._local() if opt("via", "local") == "local" else self._remote()
         )
         self.stored, self.asleep = opt("stored", 0), opt("asleep", 0)
+
+    def _serve(self):
+        """Workers start afterwards, and so inherit the address and the key."""
+        self.server = Server([FANOUT, "serve", "--port", str(port := free_port())], port)
+        os.environ["BENCH_URL"] = f"http://127.0.0.1:{port}"
+        os.environ["FANOUT_API_KEY"] = fanout("keys", "create", TENANT, "--role", "worker").strip()
 
     def _local(self):
         from fanout_platform import admin
@@ -205,18 +217,18 @@ class Client(Peer):
 
     def _remote(self):
         key = fanout("keys", "create", TENANT, "--role", "dispatcher").strip()
-        port = free_port()
-        self.server = subprocess.Popen([FANOUT, "serve", "--port", str(port)], stdout=2)
-        url = f"http://127.0.0.1:{port}"
+        url = os.environ["BENCH_URL"]
         self.address = {"FANOUT_URL": url, "FANOUT_API_KEY": key}
         if opt("via", None) == "mcp":
             self.coordinator = Coordinator(url, key)
         return [fanout_platform.Client(url, key)]
 
     def close(self) -> None:
-        for process in filter(None, [self.server, self.indexer]):
-            process.kill()
-            process.wait()
+        if self.server:
+            self.server.close()
+        if self.indexer:
+            self.indexer.kill()
+            self.indexer.wait()
 
     def dispatch(self, jobs: list[Json]):
         client = next(self.clients)

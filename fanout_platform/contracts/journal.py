@@ -22,6 +22,7 @@ from fanout_platform.sdk.waits import LONGEST_PROMPT, MAX_SCHEMA_BYTES
 Json = dict[str, Any]
 
 REPEATED = "repeated"
+UUID_PATTERN = "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 LONGEST_NAME_BYTES = 2400  # an index takes little more
 MAX_LOG_BYTES = 4 * payloads.MB
 
@@ -106,7 +107,7 @@ class StoredOnce(Carrier):
 
 class SpendEntry(StoredOnce):
     kind: Literal["spend"]
-    report_id: UUID = Field(strict=False, description="Random, and the same in a resend.")
+    report_id: str = Field(pattern=UUID_PATTERN, description="Random, and the same in a resend.")
     input_tokens: Tokens = 0
     output_tokens: Tokens = 0
     cost_usd: float = Field(0, ge=0, le=10**12)
@@ -114,10 +115,12 @@ class SpendEntry(StoredOnce):
     @staticmethod
     def fields_of(entry: entries.Spend) -> Json:
         tokens = {"inputTokens": entry.input_tokens, "outputTokens": entry.output_tokens}
-        return {"kind": "spend", "reportId": entry.report.hex, "costUsd": entry.cost_usd, **tokens}
+        return {"kind": "spend", "reportId": str(entry.report), "costUsd": entry.cost_usd, **tokens}
 
     def entry(self) -> entries.Spend:
-        return entries.Spend(self.input_tokens, self.output_tokens, self.cost_usd, self.report_id)
+        return entries.Spend(
+            self.input_tokens, self.output_tokens, self.cost_usd, UUID(self.report_id)
+        )
 
 
 class BudgetEntry(Carrier):

@@ -3,14 +3,15 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, AwareDatetime, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, model_validator
 
 from fanout_platform.contracts.base import Count, Operation, Reply, Request, Role, Text
 from fanout_platform.contracts.executions import PREVIOUS
 from fanout_platform.contracts.fanouts import AGGREGATE
-from fanout_platform.contracts.journal import AboutAttempt, Answers, AnyEntry, Schema
+from fanout_platform.contracts.journal import UUID_PATTERN, AboutAttempt, Answers, AnyEntry, Schema
 from fanout_platform.contracts.memory import RECALL
 from fanout_platform.contracts.runs import RESULT, SIBLINGS
+from fanout_platform.contracts.scheduling import read_time
 from fanout_platform.sdk.capabilities import NAME, parse_rate
 from fanout_platform.sdk.outcomes import LONGEST_DEFERRAL_SECONDS
 
@@ -29,14 +30,16 @@ def _as_rate(rate: str) -> str:
 WorkerId = Annotated[
     str,
     Field(
-        pattern="^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$",
+        pattern=UUID_PATTERN,
         description="A random UUID that the process makes for itself.",
     ),
 ]
 Slots = Annotated[int, Field(ge=1, le=100_000)]
 Whole = Annotated[int, Field(ge=0, le=2**31 - 1)]
 Rate = Annotated[str, AfterValidator(_as_rate), Field(description="As 60/m or 5/10s.")]
-Since = Annotated[AwareDatetime, Field(strict=False, gt=datetime(2020, 1, 1, tzinfo=UTC))]
+Since = Annotated[
+    AwareDatetime, Field(gt=datetime(2020, 1, 1, tzinfo=UTC)), BeforeValidator(read_time)
+]
 
 
 class Declaration(Request):
@@ -247,4 +250,4 @@ SETTLE = _operation(
     "settle", "POST /{worker_id}/settle", SettleRequest, Answers, "Say how attempts have ended."
 )
 
-OPERATIONS = (REGISTER, HEARTBEAT, HELD, RETIRE, CLAIM, JOURNAL, SETTLE)
+OPERATIONS: tuple[Operation[Any], ...] = (REGISTER, HEARTBEAT, HELD, RETIRE, CLAIM, JOURNAL, SETTLE)

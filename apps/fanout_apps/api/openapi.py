@@ -20,7 +20,7 @@ from fanout_platform.contracts.base import (
     not_null,
 )
 
-SERVED = (*OPERATIONS, *workers.OPERATIONS)
+SERVED: tuple[Operation[Any], ...] = (*OPERATIONS, *workers.OPERATIONS)
 REFUSALS = {
     "400": "The request is wrong, or past a limit.",
     "401": "The key is missing, unknown, expired or revoked.",

@@ -23,7 +23,7 @@ MOST_STAGED = payloads.MAX_REQUEST_BYTES // len('{"capabilityName":"","input":0}
 
 
 def screen(body: bytes, path: str) -> None:
-    if REGISTER.path in path:
+    if path.startswith(REGISTER.path):
         _screen_for_worker(body, path)
     elif len(body) > SCREENED_FROM:
         scan(body, path)

@@ -86,7 +86,7 @@ _lock = threading.Lock()
 _paid_until: dict[str, float] = {}
 
 
-def count_request(key_id: str, own_rate: int | None) -> None:
+def count_request(key_id: str, own_rate: float | None) -> None:
     if not (rate := own_rate or settings.FANOUT_KEY_RATE):
         return
     with _lock:

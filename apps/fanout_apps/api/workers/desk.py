@@ -66,7 +66,7 @@ class Desk:
         self._loop.call_soon_threadsafe(cutoff.cut)
 
     async def in_thread(self, caller: Caller, function: Callable[..., T], *arguments: Any) -> T:
-        call = self.store.journal.submit(as_tenant, caller, function, *arguments)
+        call: Future[T] = self.store.journal.submit(as_tenant, caller, function, *arguments)
         return await asyncio.wrap_future(call)
 
     async def worker(self, caller: Caller, worker_id: str) -> RemoteWorker:

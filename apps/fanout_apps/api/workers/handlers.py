@@ -95,7 +95,7 @@ async def claim(call: Call, request: workers.ClaimRequest) -> str:
 
 async def journal(call: Call, request: workers.JournalRequest) -> str:
     store, sent = call.desk.store, request.entries
-    entries = [each.entry() for each in sent]
+    entries: list[Entry[Any]] = [each.entry() for each in sent]
     worker, keys, standings = await _look_up(call, request.worker_id, sent)
     # A fenced attempt may add its last lines, as in any worker.
     taken = {

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from uuid import UUID
 
 from fanout_apps.fanouts import ids
@@ -49,7 +49,7 @@ class Server:
             raise Unavailable("server_unreachable", cause) from None
 
     def read(self, operation: Operation[R], request: Request) -> R:
-        return _paced(self._transport.call, operation, request)
+        return cast(R, _paced(self._transport.call, operation, request))
 
     def send_batch(
         self, operation: Operation[Any], worker: UUID, body: str, items: int

@@ -162,7 +162,7 @@ class HttpStore:
         self.journal.add(self._senders[WRITERS[type(entry)]], waiter)
 
     def _send_entries(self, items: list[Item]) -> list[Any]:
-        sent = []
+        sent: list[Json] = []
         for key, entry, caller in items:
             fields = CARRIERS[type(entry)].fields_of(entry) | {"attemptId": attempt_id(*key)}
             sent.append(fields | {"traceparent": caller.traceparent} if caller else fields)
