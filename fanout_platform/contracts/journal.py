@@ -4,6 +4,7 @@ Each class carries one entry of `sdk/entries.py` both ways. The worker calls `fi
 `result`, and the server `entry` and `answer`. A new entry needs a class here, named in `CARRIERS`.
 """
 
+import hashlib
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
@@ -12,7 +13,7 @@ from pydantic import AfterValidator, Field, model_validator
 from fanout_platform.contracts.base import Reply, Request, Text
 from fanout_platform.contracts.fanouts import DispatchRequest
 from fanout_platform.data import durations, payloads
-from fanout_platform.data.summaries import clip
+from fanout_platform.data.summaries import clip, summarize
 from fanout_platform.errors import Conflict, FanoutError
 from fanout_platform.observability.run_log import Chunk
 from fanout_platform.sdk import entries
@@ -54,13 +55,20 @@ def _as_schema(schema: Json) -> Json:
     return schema
 
 
+def _as_remote_digest(digest: str) -> str:
+    """A worker could otherwise plant an output for one of the installation's capabilities."""
+    return hashlib.sha256(f"remote {digest}".encode()).hexdigest()[:32]
+
+
 Name = Annotated[str, AfterValidator(_as_name)]
 Schema = Annotated[Json, AfterValidator(_as_schema)]
+Digest = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_as_remote_digest)]
+Seconds = Annotated[float, Field(ge=0, le=durations.LONGEST.total_seconds())]
 Tokens = Annotated[int, Field(ge=0, le=10**12)]
 
 
 class AboutAttempt(Request):
-    attempt_id: str = Field(pattern="^att_[0-7][0-9a-f]{15}_[1-9][0-9]{0,8}$")
+    attempt_id: str = Field(pattern="^att_[0-7][0-9a-f]{15}_(0|[1-9][0-9]{0,8})$")
 
 
 class Carrier(AboutAttempt):
@@ -243,7 +251,7 @@ class WaitEntry(Carrier):
     kind: Literal["sleep", "receive"]
     place: Name = Field(description="Every attempt gives this wait the same.")
     name: Text = Field("default", min_length=1)
-    seconds: float | None = Field(None, ge=0, le=durations.LONGEST.total_seconds())
+    seconds: Seconds | None = None
     prompt: Annotated[str, Field(min_length=1, max_length=LONGEST_PROMPT)] | None = None
     value_schema: Schema | None = None
 
@@ -321,6 +329,48 @@ class WithdrawEntry(Carrier):
         return entries.Withdraw(self.place)
 
 
+class CacheCheckEntry(Carrier):
+    """Unless its answer has proceed, the run has had a hit, or waits for an equal one."""
+
+    kind: Literal["check"]
+    digest: Digest
+    seconds: Seconds
+
+    @staticmethod
+    def fields_of(entry: entries.CheckCache) -> Json:
+        return {"kind": "check", "digest": entry.digest, "seconds": entry.seconds}
+
+    def entry(self) -> entries.CheckCache:
+        return entries.CheckCache(self.digest, self.seconds)
+
+    def answer(self, result: bool) -> Json:
+        return {"proceed": result}
+
+    @staticmethod
+    def result(answer: Json) -> Any:
+        return answer["proceed"]
+
+
+class CacheOfferEntry(Carrier):
+    """Give the cache an output or, with no digest, tell it that there will be none."""
+
+    kind: Literal["offer"]
+    digest: Digest | None = None
+    seconds: Seconds = 0
+    output: Any = None
+    gives_up: bool = True
+
+    @staticmethod
+    def fields_of(entry: entries.OfferOutput) -> Json:
+        kept = {"digest": entry.digest, "seconds": entry.seconds, "givesUp": entry.gives_up}
+        return {"kind": "offer", "output": payloads.loads(entry.output or "null"), **kept}
+
+    def entry(self) -> entries.OfferOutput:
+        text = payloads.serialize(self.output, "The output", payloads.MAX_OUTPUT_BYTES)
+        summary = summarize(self.output, text)
+        return entries.OfferOutput(self.digest, self.seconds, text, summary, self.gives_up)
+
+
 class PrintedText(Request):
     at: float = Field(ge=0, le=10**10, description="In seconds since 1970.")
     level: Text = "stdout"
@@ -373,6 +423,8 @@ CARRIERS: dict[type, type[Carrier]] = {
     entries.Wait: WaitEntry,
     entries.Refuse: RefuseEntry,
     entries.Withdraw: WithdrawEntry,
+    entries.CheckCache: CacheCheckEntry,
+    entries.OfferOutput: CacheOfferEntry,
     entries.Printed: LogEntry,
 }
 AnyEntry = Annotated[
@@ -386,6 +438,8 @@ AnyEntry = Annotated[
     | WaitEntry
     | RefuseEntry
     | WithdrawEntry
+    | CacheCheckEntry
+    | CacheOfferEntry
     | LogEntry,
     Field(discriminator="kind"),
 ]
@@ -412,6 +466,7 @@ class Answer(Reply):
     seconds_left: float | None = None
     value: Any = None
     reopened: bool | None = None
+    proceed: bool | None = None
 
 
 class Answers(Reply):

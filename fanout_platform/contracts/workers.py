@@ -8,7 +8,15 @@ from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, mode
 from fanout_platform.contracts.base import Count, Operation, Reply, Request, Role, Text
 from fanout_platform.contracts.executions import PREVIOUS
 from fanout_platform.contracts.fanouts import AGGREGATE
-from fanout_platform.contracts.journal import UUID_PATTERN, AboutAttempt, Answers, AnyEntry, Schema
+from fanout_platform.contracts.journal import (
+    UUID_PATTERN,
+    AboutAttempt,
+    Answers,
+    AnyEntry,
+    Digest,
+    Schema,
+    Seconds,
+)
 from fanout_platform.contracts.memory import RECALL
 from fanout_platform.contracts.runs import RESULT, SIBLINGS
 from fanout_platform.contracts.scheduling import read_time
@@ -49,6 +57,7 @@ class Declaration(Request):
     name: str = Field(pattern=f"^{NAME.pattern}$")
     description: str = ""
     input_schema: Schema = {}
+    output_schema: Schema = {}
     timeout: float = Field(600, gt=0, le=10**9)
     max_attempts: Count = 3
     retries: Whole = 0
@@ -59,6 +68,8 @@ class Declaration(Request):
     read_only: bool = False
     requires_approval: bool = False
     recall: bool = True
+    cache_edition: Text | None = Field(None, description="If cached, a digest of its code.")
+    cache_per_task: bool = False
 
     @model_validator(mode="after")
     def _has_a_limit_key(self) -> Self:
@@ -114,10 +125,13 @@ class Retired(Reply):
 
 class ClaimRequest(WorkerRequest):
     number: int = Field(ge=1, le=2**53, description="Higher than that of its last claim.")
-    slots: Slots = Field(description="Take this many at most.")
+    slots: Whole = Field(description="Take this many at most.")
     wait_seconds: float = Field(0, ge=0, le=LONGEST_CLAIM_SECONDS)
     most: dict[str, Whole] = Field(
         {}, max_length=MOST_CAPABILITIES, description="Lower limits, by capability. 0 is none."
+    )
+    lookups: dict[str, Whole] = Field(
+        {}, max_length=MOST_CAPABILITIES, description="How many to take, by cached capability."
     )
 
 
@@ -133,8 +147,17 @@ class ClaimedAttempt(Reply):
     input: Any
 
 
+class ClaimedLookup(Reply):
+    """A run whose cache key the worker should work out. It takes no slot."""
+
+    attempt_id: str
+    capability_name: str
+    input: Any
+
+
 class ClaimedAttempts(Reply):
     attempts: list[ClaimedAttempt]
+    lookups: list[ClaimedLookup]
 
 
 class JournalRequest(WorkerRequest):
@@ -178,8 +201,21 @@ class StoppedOutcome(AboutAttempt):
     kind: Literal["stopped"]
 
 
+class KeyedOutcome(AboutAttempt):
+    """The answer to a lookup. With no digest, the run is simply queued."""
+
+    kind: Literal["keyed"]
+    digest: Digest | None = None
+    seconds: Seconds = 0
+
+
 AnyOutcome = Annotated[
-    CompletedOutcome | ParkedOutcome | DeferredOutcome | SetbackOutcome | StoppedOutcome,
+    CompletedOutcome
+    | ParkedOutcome
+    | DeferredOutcome
+    | SetbackOutcome
+    | StoppedOutcome
+    | KeyedOutcome,
     Field(discriminator="kind"),
 ]
 

@@ -80,7 +80,7 @@ def publish(
     return by_id
 
 
-def cache_editions(by_id: Mapping[int, declarations.Capability]) -> dict[str, str] | None:
+def cache_editions(by_id: Mapping[int, D]) -> dict[str, str] | None:
     """For a worker's row."""
     return {
         str(key): each.cache_edition for key, each in by_id.items() if each.cache_edition

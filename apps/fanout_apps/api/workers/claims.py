@@ -11,12 +11,14 @@ from itertools import islice
 from fanout_apps.engine.scheduler.picker import POLL_SECONDS, Picker
 from fanout_apps.engine.store import PostgresStore
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.cache.lookups import LOOKUP, Lookups
 from fanout_apps.fanouts.transitions import approvals, delegation, remote
 from fanout_apps.fanouts.transitions.claim import Claimed
 from fanout_apps.fanouts.transitions.journal import AttemptKey
 from fanout_apps.fanouts.transitions.remote import RemoteWorker
 from fanout_apps.fanouts.transitions.settle import Outcome, Parking
 from fanout_platform.contracts.journal import attempt_id
+from fanout_platform.contracts.limits import LARGEST_CLAIM
 from fanout_platform.contracts.workers import ClaimRequest
 from fanout_platform.data import payloads
 from fanout_platform.errors import Conflict
@@ -38,6 +40,21 @@ class Cutoff:
             self.wake.set()
 
 
+class WantedLookups:
+    """The `Looker` of a session's picker."""
+
+    def __init__(self, capabilities: list[int]) -> None:
+        self.capabilities = capabilities
+        self.wanted: dict[int, int] = {}
+        self.taken: list[Lookups] = []
+
+    def wants(self, capability: int) -> int:
+        return self.wanted.get(capability, 0)
+
+    def start(self, capability: int, rows: list[Lookups]) -> None:
+        self.taken += rows
+
+
 class Session:
     """What one web process knows of where a worker's work is. It is its picker's `Taker`."""
 
@@ -49,7 +66,8 @@ class Session:
         self.running: Counter[int] = Counter()  # one tenant has nobody to share with
         self.names = dict(zip(worker.capability_ids, worker.names, strict=True))
         limit_keys = zip(worker.capability_ids, map(str, worker.throttle_ids), strict=True)
-        self.picker = Picker(store, self, dict(limit_keys))
+        self.lookups = WantedLookups(worker.cached_ids)
+        self.picker = Picker(store, self, dict(limit_keys), self.lookups)
         self.free, self.used, self._poll_at = 0, time.monotonic(), 0.0
         self._fitting = REPLY_CHARS // payloads.MAX_INPUT_BYTES
         self._turn = asyncio.Lock()
@@ -63,14 +81,20 @@ class Session:
     def is_claiming(self) -> bool:
         return self._turn.locked()
 
-    async def claim(self, request: ClaimRequest, deadline: float, cutoff: Cutoff) -> list[Claimed]:
+    async def claim(
+        self, request: ClaimRequest, deadline: float, cutoff: Cutoff
+    ) -> tuple[list[Claimed], list[Lookups]]:
         """Gives nothing at the deadline, or once a later claim has taken its place."""
         is_current = remote.may_go_on_claiming(self.worker.id, request.number)
         cutoff.wake = self.wake
         self.wake.set()  # for an earlier claim that still waits
         async with self._turn:
             self.free = min(request.slots, self.worker.slots, self._fitting)
-            self._most, self._taken = request.most, []
+            self._most, self._taken, self.lookups.taken = request.most, [], []
+            self.lookups.wanted = {
+                key: min(request.lookups.get(self.names[key], 0), LARGEST_CLAIM, self._fitting)
+                for key in self.lookups.capabilities
+            }
             self.wake.clear()
             while not (cutoff.cancelled or await self._pick()) and time.monotonic() < deadline:
                 with suppress(TimeoutError):
@@ -80,18 +104,19 @@ class Session:
                 if not await self.store.run(is_current):
                     break
             taken, self._taken, self.used = self._taken, [], time.monotonic()
-        if taken:
-            longest = max(max(map(len, row.inputs)) for row in taken)
+            lookups, self.lookups.taken = self.lookups.taken, []
+        if inputs := [*(row.inputs for row in taken), *(row.inputs for row in lookups)]:
+            longest = max(max(map(len, each)) for each in inputs)
             self._fitting = max(REPLY_CHARS // longest, 1)
-        return taken
+        return taken, lookups
 
     async def _pick(self) -> bool:
         if time.monotonic() >= self._poll_at:
             await self.picker.poll()
             self._poll_at = time.monotonic() + POLL_SECONDS
-        while await self.picker.claim() and not self._taken:
+        while await self.picker.claim() and not (self._taken or self.lookups.taken):
             pass
-        return bool(self._taken)
+        return bool(self._taken or self.lookups.taken)
 
     def release(self, runs: list[int]) -> None:
         self._released += [(run, self._lanes.pop(run)) for run in runs if run in self._lanes]
@@ -161,3 +186,11 @@ def as_json(rows: list[Claimed], names: dict[int, str], withheld: Collection[int
                     f'{{"attemptId":"{attempt_id(run, number)}","attempt":{number},'
                     f'"runId":"{ids.run_id(run, secret)}","input":{text},{rest}'
                 )
+
+
+def lookups_as_json(rows: list[Lookups], names: dict[int, str]) -> Iterator[str]:
+    for row in rows:
+        name = payloads.dumps(names[row.capability_id])
+        for run, text in zip(row.keys, row.inputs, strict=True):
+            about = attempt_id(run, LOOKUP)
+            yield f'{{"attemptId":"{about}","capabilityName":{name},"input":{text}}}'

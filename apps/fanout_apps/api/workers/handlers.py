@@ -20,6 +20,7 @@ from fanout_apps.api.workers.desk import Desk
 from fanout_apps.engine.scheduler.settler import in_batches
 from fanout_apps.engine.store import PostgresStore
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.cache.lookups import Keyed
 from fanout_apps.fanouts.transitions import delegation, leases, remote
 from fanout_apps.fanouts.transitions.journal import AttemptKey, revoked
 from fanout_apps.fanouts.transitions.remote import RemoteWorker
@@ -34,6 +35,8 @@ from fanout_platform.data.summaries import clip, summarize
 from fanout_platform.errors import FanoutError, Unavailable
 from fanout_platform.sdk.entries import Dispatch, Entry, Printed
 from fanout_platform.sdk.outcomes import LONGEST_ERROR, LONGEST_TRACEBACK, Retry, is_pointer
+
+NO_MORE_LINES = (None, "completed", "lookup")
 
 
 class Call(NamedTuple):
@@ -82,15 +85,17 @@ async def claim(call: Call, request: workers.ClaimRequest) -> str:
             raise remote.unknown_worker()
         raise repeated("A claim with this number or a higher one")
     session, deadline = desk.session(worker), time.monotonic() + request.wait_seconds
-    attempts: list[str] = []
-    while not attempts and (rows := await session.claim(request, deadline, cutoff)):
+    while True:
+        rows, lookups = await session.claim(request, deadline, cutoff)
         withheld = {}
         if claims.needs_vetting(worker, rows):
             withheld = await desk.in_thread(caller, claims.vet, worker, rows)
             await _settle(session.store, list(filter(None, withheld.values())))
             session.release(list(withheld))
-        attempts += claims.as_json(rows, session.names, withheld)
-    return f'{{"attempts":[{",".join(attempts)}]}}'
+        attempts = ",".join(claims.as_json(rows, session.names, withheld))
+        if attempts or lookups or not withheld:
+            to_key = ",".join(claims.lookups_as_json(lookups, session.names))
+            return f'{{"attempts":[{attempts}],"lookups":[{to_key}]}}'
 
 
 async def journal(call: Call, request: workers.JournalRequest) -> str:
@@ -101,7 +106,7 @@ async def journal(call: Call, request: workers.JournalRequest) -> str:
     taken = {
         n: entry
         for n, (entry, standing) in enumerate(zip(entries, standings, strict=True))
-        if standing == "running" or (type(entry) is Printed and standing not in (None, "completed"))
+        if standing == "running" or (type(entry) is Printed and standing not in NO_MORE_LINES)
     }
     results: dict[int, Any] = await _drop_stored_text(store, keys, taken)
     callers = await _dispatchers(store, worker, keys, taken)
@@ -170,11 +175,14 @@ async def settle(call: Call, request: workers.SettleRequest) -> str:
     worker, keys, standings = await _look_up(call, request.worker_id, sent)
     store, answers = desk.store_of(worker), list[Json | FanoutError]()
     outcomes: dict[int, Outcome] = {}
-    stopped, pointing = [], []
+    stopped, pointing, keyed = [], [], []
     for n, (each, key, standing) in enumerate(zip(sent, keys, standings, strict=True)):
         if isinstance(each, workers.StoppedOutcome):
             if is_held := standing == "stopping":
                 stopped.append(key.run)
+        elif isinstance(each, workers.KeyedOutcome):
+            if is_held := standing == "lookup":
+                keyed.append(Keyed(key.run, each.digest, each.seconds))
         elif is_held := standing == "running":
             outcomes[n] = _outcome(each, key)
             if isinstance(each, workers.CompletedOutcome) and is_pointer(each.output):
@@ -190,6 +198,8 @@ async def settle(call: Call, request: workers.SettleRequest) -> str:
     for n in pointing:
         outcomes[n] = await desk.in_thread(call.caller, delegation.follow_pointer, outcomes[n])
     await _settle(store, list(outcomes.values()))
+    if keyed:
+        await store.resolve_lookups(keyed)
     if stopped:
         await store.note_stopped(stopped)
     if left := [*stopped, *(each.run for each in outcomes.values())]:

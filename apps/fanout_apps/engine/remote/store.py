@@ -20,10 +20,11 @@ from fanout_apps.engine.remote.server import PATIENCE_SECONDS, Server
 from fanout_apps.engine.scheduler.picker import POLL_SECONDS, Taker
 from fanout_apps.engine.store import WRITERS, process_name, size_of, unheard_of
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.cache.lookups import Keyed, Lookups
 from fanout_apps.fanouts.transitions.claim import Claimant, Claimed
 from fanout_apps.fanouts.transitions.journal import AttemptKey
 from fanout_apps.fanouts.transitions.leases import HeldOrStopping
-from fanout_apps.fanouts.transitions.settle import Outcome
+from fanout_apps.fanouts.transitions.settle import Outcome, Parking
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.client import wire
 from fanout_platform.contracts import workers
@@ -46,6 +47,7 @@ T = TypeVar("T")
 Item = tuple[AttemptKey, Entry[Any], Caller | None]
 
 IDLE_SECONDS = 20  # the long poll of a process that holds nothing
+THREADS = 8  # for a claim, a settle, and answers to lookups
 ONLY_TENANT = 1  # it stands for the tenant's key, which the worker is not told
 
 
@@ -59,7 +61,7 @@ class HttpStore:
         self.journal = Journal(None)
         self.logs = LogShipper(self.append)
         self.last_held: dict[int, int] = {}  # each run's attempt
-        self._threads = ThreadPoolExecutor(3, "store")
+        self._threads = ThreadPoolExecutor(THREADS, "store")
         # As on the server, each kind of entry has its own queue.
         self._senders = {
             writer: update_wrapper(partial(self._send_entries), writer)
@@ -122,18 +124,36 @@ class HttpStore:
         return held
 
     async def note_stopped(self, keys: Iterable[int]) -> None:
-        """Any that do not fit in the message go after the next poll."""
-        stopped = [
-            {"attemptId": attempt_id(run, self.last_held[run]), "kind": "stopped"} for run in keys
-        ][: workers.MOST_IN_MESSAGE]
-        body = payloads.dumps({"outcomes": stopped})
-        await self.ask(self.server.send_batch, workers.SETTLE, self.claimant.worker, body, 1)
+        await self._tell(
+            [{"attemptId": attempt_id(run, self.last_held[run]), "kind": "stopped"} for run in keys]
+        )
+
+    async def resolve_lookups(self, answers: list[Keyed]) -> None:
+        await self._tell(
+            [
+                {
+                    "attemptId": attempt_id(run, n),
+                    "kind": "keyed",
+                    "digest": digest,
+                    "seconds": seconds,
+                }
+                for run, digest, seconds, n in answers
+            ]
+        )
+
+    async def _tell(self, outcomes: list[Json]) -> None:
+        """A refusal means that it no longer matters."""
+        for start in range(0, len(outcomes), workers.MOST_IN_MESSAGE):
+            body = payloads.dumps({"outcomes": outcomes[start : start + workers.MOST_IN_MESSAGE]})
+            await self.ask(self.server.send_batch, workers.SETTLE, self.claimant.worker, body, 1)
 
     async def give_back(self, attempts: Iterable[tuple[int, int]]) -> None:
         await self.settle(unheard_of(attempts))
 
     async def settle(self, outcomes: Sequence[Outcome]) -> None:
-        await self.ask(self.server.settle, self.claimant.worker, outcomes)
+        # The cache has already settled an attempt that parks on nothing.
+        if real := [o for o in outcomes if not isinstance(o, Parking) or o.awaited or o.waits]:
+            await self.ask(self.server.settle, self.claimant.worker, real)
 
     async def ask(self, function: Callable[..., T], *arguments: Any) -> T:
         try:
@@ -200,31 +220,42 @@ class LongPoller:
         self._taker.wake.set()
 
     async def claim(self) -> bool:
-        taker, store = self._taker, self._store
-        taker.take_released()  # the server knows of them from their settles
-        if not (slots := taker.free):
+        self._taker.take_released()  # the server knows of them from their settles
+        if not (wanted := self._wanted()):
             return False
-        most = {
-            name: count
-            for name, key in self._capabilities.items()
-            if (count := taker.most(key) if taker.wants(key) else 0) < slots
-        }
-        # The claim loop must come back in time to hear of cancels, and when it wants more.
+        # The claim loop must come back in time to hear of cancels, and when it can take more.
         was_idle, self._is_idle = self._is_idle, False
-        wait = 0 if 0 in most.values() else IDLE_SECONDS if was_idle else POLL_SECONDS
+        wait = IDLE_SECONDS if was_idle else POLL_SECONDS
+        if 0 in (wanted["slots"], *wanted["most"].values(), *wanted["lookups"].values()):
+            wait = 0
         self._claims += 1
-        body = {"number": self._claims, "slots": slots, "waitSeconds": wait, "most": most}
-        arguments = workers.CLAIM, store.claimant.worker, payloads.dumps(body)
-        reply = asyncio.create_task(
-            store.ask(store.server.call, *arguments, wait + PATIENCE_SECONDS)
-        )
-        while not reply.done() and (taker.accepting or not was_idle):
+        body = payloads.dumps(wanted | {"number": self._claims, "waitSeconds": wait})
+        store, seconds = self._store, wait + PATIENCE_SECONDS
+        asking = store.ask(store.server.call, workers.CLAIM, store.claimant.worker, body, seconds)
+        reply = asyncio.create_task(asking)
+        while not reply.done() and (self._taker.accepting or not was_idle):
             await asyncio.wait([reply], timeout=TICK_SECONDS)
-        if reply.cancel() or not (claimed := reply.result()["attempts"]) or not taker.accepting:
+        if reply.cancel() or not (reply.result() and self._taker.accepting):
             return False  # what it has claimed and not started is given back, as if never heard of
-        for _, lane in groupby(claimed, itemgetter("fanoutId", "capabilityName")):
-            taker.start(self._as_row(list(lane)))
-        return True
+        return self._start(**reply.result())
+
+    def _wanted(self) -> Json | None:
+        taker, named = self._taker, self._capabilities.items()
+        slots, cached = taker.free, taker.lookups.capabilities
+        lookups = {name: taker.lookups.wants(key) for name, key in named if key in cached}
+        if not (slots or any(lookups.values())):
+            return None
+        counts = ((name, taker.most(key) if taker.wants(key) else 0) for name, key in named)
+        return {"slots": slots, "most": {k: n for k, n in counts if n < slots}, "lookups": lookups}
+
+    def _start(self, attempts: list[Json], lookups: list[Json], **_: object) -> bool:
+        for _key, lane in groupby(attempts, itemgetter("fanoutId", "capabilityName")):
+            self._taker.start(self._as_row(list(lane)))
+        for name, group in groupby(lookups, itemgetter("capabilityName")):
+            runs = {parse_attempt_id(e["attemptId"])[0]: payloads.dumps(e["input"]) for e in group}
+            row = Lookups(0, self._capabilities[name], 0, list(runs), list(runs.values()))
+            self._taker.lookups.start(row.capability_id, [row])
+        return bool(attempts or lookups)
 
     def _as_row(self, lane: list[Json]) -> Claimed:
         first = lane[0]

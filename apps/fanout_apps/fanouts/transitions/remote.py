@@ -8,7 +8,7 @@ from uuid import UUID
 
 from django.conf import settings
 
-from fanout_apps.fanouts.catalog import INTERNAL, publish
+from fanout_apps.fanouts.catalog import INTERNAL, cache_editions, publish
 from fanout_apps.fanouts.models import Capability, Worker
 from fanout_apps.fanouts.statements import SQL, database_time
 from fanout_apps.fanouts.transitions.journal import AttemptKey
@@ -32,6 +32,7 @@ class RemoteWorker(NamedTuple):
     slots: int
     isolated: bool
     gated_ids: list[int]  # by its own declarations, whatever the catalog says by now
+    cached_ids: list[int]
     capability_ids: list[int]
     names: list[str]
     throttle_ids: list[int]
@@ -51,7 +52,7 @@ class Holding(NamedTuple):
 
 
 class Standings(NamedTuple):
-    each: list[str | None]  # "stopping", or the status of the run
+    each: list[str | None]  # "stopping", "lookup", or the status of the run
 
 
 class Dispatcher(NamedTuple):
@@ -82,6 +83,7 @@ def register(caller: Caller, request: RegisterRequest) -> Registered:
             id=request.worker_id,
             name=request.name,
             capability_ids=list(by_id),
+            cache_editions=cache_editions(by_id),
             slots=request.slots,
             tenant=tenant,
             key_id=caller.actor,

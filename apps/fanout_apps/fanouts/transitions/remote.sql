@@ -1,6 +1,7 @@
 -- name: remote_worker
 -- A worker, if this key registered it. `is_limited` says that its runs have a number of places.
-SELECT w.id, w.tenant_id, w.key_id, w.slots, w.isolated, w.gated_ids, offered.*,
+SELECT w.id, w.tenant_id, w.key_id, w.slots, w.isolated, w.gated_ids,
+    ARRAY(SELECT jsonb_object_keys(w.cache_editions)::int) AS cached_ids, offered.*,
     o.concurrency IS NOT NULL OR EXISTS (
         SELECT FROM fanout_throttle
         WHERE id = ANY(offered.throttle_ids) AND concurrency IS NOT NULL
@@ -40,11 +41,14 @@ WHERE stopping AND claimed_by = ANY(%(workers)s::uuid[])
 
 -- name: standings
 -- How each of these attempts stands, or NULL unless it is this worker's and its run's latest.
--- An attempt never changes its worker, so the fence of a later write is all that remains to check.
+-- A running attempt never changes its worker, so a later write needs only its usual fence.
+-- Attempt 0 is a lookup in the cache.
 SELECT ARRAY(
     SELECT (
-        SELECT CASE WHEN stopping THEN 'stopping' ELSE status END FROM fanout_run
-        WHERE id = asked.run AND attempts = asked.attempt AND claimed_by = %(worker)s)
+        SELECT CASE WHEN asked.attempt = 0 THEN 'lookup' WHEN stopping THEN 'stopping' ELSE status END
+        FROM fanout_run WHERE id = asked.run AND claimed_by = %(worker)s AND CASE
+            WHEN asked.attempt = 0 THEN wait_reason = 'checking_cache'
+            ELSE attempts = asked.attempt END)
     FROM unnest(%(runs)b::bigint[], %(attempts)b::int[]) WITH ORDINALITY asked(run, attempt, n)
     ORDER BY n
 ) AS each
