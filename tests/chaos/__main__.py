@@ -24,6 +24,7 @@ LAYOUTS = {
     "direct": layouts.Direct,
     "pgbouncer": layouts.Pooled,
     "standby": layouts.Replicated,
+    "remote": layouts.Remote,
     "hosts": network.Networked,
 }
 ENDING_SECONDS = 120

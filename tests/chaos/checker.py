@@ -46,7 +46,9 @@ class Checker:
         return holds
 
     def check(self, load):
-        listed = Counter(name for client in load.clients for name in names_of_roots(client))
+        listed = Counter()
+        for client in load.clients:  # two of them may have one tenant
+            listed |= Counter(names_of_roots(client))
         for job in load.jobs:
             self.require(listed[job.name] < 2, "two outcomes", job.name, "it was made twice")
             if not self.require(job.fanout_id, "refused", job.name, "its dispatch got no answer"):

@@ -18,6 +18,7 @@ from tests.support.waiting import eventually
 
 class Layout:
     faults = ("crash_database",)
+    is_remote = False
 
     def __init__(self, folder, processes, cleanup):
         self.folder, self.processes, self.cleanup = folder, processes, cleanup
@@ -65,6 +66,12 @@ class Direct(Layout):
 
     def cut(self, seconds):
         self.relay.cut(seconds)
+
+
+class Remote(Direct):
+    """Only the web processes reach the server. Every worker goes through their balancer."""
+
+    is_remote = True
 
 
 class Pooled(Layout):

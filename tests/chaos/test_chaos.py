@@ -50,6 +50,7 @@ def test_the_checker_fails_when_the_workers_have_no_fence():
     [
         ("pgbouncer", ["kill_pooler", "crash_database", "cut_database", "freeze_host"]),
         ("standby", ["promote_standby", "promote_standby", "freeze_host"]),
+        ("remote", ["kill_worker", "kill_web", "cut_http", "deploy", "freeze_host"]),
         ("hosts", ["partition", "partition"]),
     ],
 )

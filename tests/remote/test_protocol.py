@@ -160,7 +160,8 @@ def test_a_tenants_capability_exists_for_it_alone(remote_for, client, tenant, ca
 
     client.dispatch(tasks(2, "own") + tasks(1))
     other.map("own", ["a", "b", "c"])
-    assert (len(held := first.claim()), len(second.claim())) == (1, 3)
+    held = first.claim()
+    assert (len(held), len(second.claim())) == (1, 3)
     assert first.claim(0) == second.claim(0) == []  # the installation's run is left
 
     first.settle(held[0], kind="deferred", seconds=600, hold=True)
