@@ -115,7 +115,7 @@ function contextOf({ attemptId, attempt, runId }, signal) {
       const tasks = inputs.map((input) => ({ capabilityName, input }));
       const { fanoutId } = await journal("dispatch", { key, request: { tasks } });
       if (!(await journal("join", { fanoutId })).finished) throw new Parked({ fanoutId });
-      return send("GET", `/v1/fanouts/${fanoutId}`);
+      return send("GET", `/v1/fanouts/${fanoutId}/aggregate`);
     },
   };
 }

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from fanout_platform import admin
+from fanout_platform.bootstrap import SETTINGS
 from fanout_platform.cli.commands.workloads import offer_workloads
 from fanout_platform.cli.connecting import Tenant, connect, set_up
 from fanout_platform.cli.output import count, show
@@ -89,7 +90,7 @@ def worker(
 
 def _set_up_remotely() -> None:
     """It signs nothing, so it keeps no secret in FANOUT_HOME, and needs no disk to write on."""
-    if "DJANGO_SETTINGS_MODULE" not in os.environ:
+    if os.environ.get("DJANGO_SETTINGS_MODULE", SETTINGS) == SETTINGS:
         os.environ.setdefault("FANOUT_SECRET_KEY", secrets.token_hex(32))
     set_up(database=False)
 
