@@ -34,6 +34,7 @@ def codes(client, started):
     return {each.code: each.runs for each in client.explain(started.fanout_id).reasons}
 
 
+@pytest.mark.both_stores
 def test_a_rerun_pays_only_for_what_was_edited(runner, job, calls):
     first, before = finish(runner, "cached.paid", [job(n=n) for n in range(20)])
     assert not {"cachedChildren", "savedUsd"} & first.wire().keys()
@@ -84,6 +85,7 @@ def test_fresh_reaches_the_whole_tree_and_renews_the_cache(runner, job, calls):
     assert new.output != old.output
 
 
+@pytest.mark.both_stores
 def test_a_failure_is_never_kept_and_a_follower_takes_over(runner, job, calls):
     done, records = finish(runner, "cached.flaky", [job(failures=2)] * 6)
     assert (done.failed_children, done.cached_children, len(calls())) == (2, 3, 3)
@@ -98,6 +100,7 @@ def test_a_parents_hit_saves_all_that_was_below_it(runner, job, calls):
 @pytest.mark.parametrize(
     "how", [{"child": "cached.flaky", "failures": 9}, {"child": "cached.paid", "delegates": True}]
 )
+@pytest.mark.both_stores
 def test_an_output_over_a_failure_or_that_points_to_a_fanout_is_not_kept(runner, job, how):
     for _ in range(2):
         done, _ = finish(runner, "cached.parent", [job(**how)] * 2)
@@ -110,6 +113,7 @@ def test_a_run_never_waits_for_one_that_waits_for_it(runner, job, size):
     assert all(each.output.endswith("above bottom") for each in records)
 
 
+@pytest.mark.both_stores
 def test_cache_key_stands_in_for_the_input(runner, job, calls, tmp_path):
     def read(name, text=None, **fields):
         if text:
@@ -135,6 +139,7 @@ def test_each_run_that_receives_gets_its_own_signal(client, job):
         assert [each.summary for each in client.wait(started.fanout_id).children] == answers
 
 
+@pytest.mark.both_stores
 def test_hits_pass_every_limit(client, tenant, job, calls, journal):  # noqa: F811
     finish(client, "cached.scarce", [job()])
     admin.limits(tenant.organization.name, concurrency=1, width=1000)
