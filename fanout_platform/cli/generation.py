@@ -69,7 +69,7 @@ def main() -> None:
         time.sleep(HANDOVER_SECONDS)
 
     _report_imports(report)
-    for path in _given_files(options["capabilities"] or []):
+    for path in _given_files([*(options["capabilities"] or ()), *(options["tools"] or ())]):
         report(path.resolve())
     BEFORE_SERVING.append(take_over)
     logs.shows_tracebacks = True
@@ -86,7 +86,7 @@ def _end_with_reloader(line: Connection) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _given_files(sources: list[str]) -> Iterator[Path]:
+def _given_files(sources: list[str | Path]) -> Iterator[Path]:
     yield from filter(Path.is_file, map(Path, sources))
     for folder in filter(None, os.environ.get("FANOUT_WORKLOADS", "").split(os.pathsep)):
         for pattern in WORKLOAD_FILES:
