@@ -13,16 +13,15 @@ from typing import (
     ParamSpec,
     Protocol,
     Self,
+    SupportsFloat,
     TypeAlias,
     cast,
 )
+from uuid import UUID
 
 from typing_extensions import TypeVar
 
 if TYPE_CHECKING:
-    from typing import SupportsFloat
-    from uuid import UUID
-
     from fanout_platform.sdk.context import Context
 
 
@@ -33,8 +32,16 @@ class Dataclass(Protocol):
 # What Fanout can store. Text, containers and pydantic's models are all iterable. As a bound, it
 # tells an output from the coroutine that gives it, and a second input from `ctx`.
 Value: TypeAlias = (
-    "Iterable[Any] | SupportsFloat | Dataclass | date | time | timedelta | UUID | Enum | PurePath"
-    " | None"
+    Iterable[Any]
+    | SupportsFloat
+    | Dataclass
+    | date
+    | time
+    | timedelta
+    | UUID
+    | Enum
+    | PurePath
+    | None
 )
 In = TypeVar("In", contravariant=True)
 Out = TypeVar("Out", bound=Value, covariant=True, default=Any)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from datetime import datetime
     from typing import Any, Literal, Unpack
 
-    from fanout_platform import contracts
     from fanout_platform.client.jobs import AsyncJob, Job
+    from fanout_platform.contracts import executions, fanouts, scheduling
     from fanout_platform.contracts.base import Reply
     from fanout_platform.contracts.fanouts import Aggregate
     from fanout_platform.sdk import shapes
@@ -41,7 +41,7 @@ class DispatchOptions(TypedDict, total=False):
     priority: int
     delay_seconds: float | None
     start_at: datetime | str | None
-    stop_after: contracts.scheduling.StopAfter | StopAfterFields | None
+    stop_after: scheduling.StopAfter | StopAfterFields | None
     fresh: bool
     wait_seconds: float
     max_bytes: int | None
@@ -55,7 +55,7 @@ class NestedOptions(TypedDict, total=False):
     parent_message_id: str | None
     delay_seconds: float | None
     start_at: datetime | str | None
-    stop_after: contracts.scheduling.StopAfter | StopAfterFields | None
+    stop_after: scheduling.StopAfter | StopAfterFields | None
     fresh: bool
     max_bytes: int | None
 
@@ -70,7 +70,7 @@ class JobOptions(TypedDict, total=False):
     priority: int
     delay_seconds: float | None
     start_at: datetime | str | None
-    stop_after: contracts.scheduling.StopAfter | StopAfterFields | None
+    stop_after: scheduling.StopAfter | StopAfterFields | None
     fresh: bool
 
 
@@ -117,13 +117,13 @@ class DecideOptions(TypedDict, total=False):
 class ScheduleOptions(TypedDict, total=False):
     cron: str
     timezone: str
-    dispatch: contracts.fanouts.DispatchRequest | Mapping[str, Any] | None
-    execution: contracts.executions.StartRequest | Mapping[str, Any] | None
+    dispatch: fanouts.DispatchRequest | Mapping[str, Any] | None
+    execution: executions.StartRequest | Mapping[str, Any] | None
     overlap: Literal['skip', 'allow', 'cancel']
 
 
 def for_dispatch(
-    tasks: Iterable[contracts.fanouts.Task | Mapping[str, Any]],
+    tasks: Iterable[fanouts.Task | Mapping[str, Any]],
     *,
     name: str | None = ...,
     max_parallel: int | None = ...,
@@ -134,7 +134,7 @@ def for_dispatch(
     priority: int = ...,
     delay_seconds: float | None = ...,
     start_at: datetime | str | None = ...,
-    stop_after: contracts.scheduling.StopAfter | StopAfterFields | None = ...,
+    stop_after: scheduling.StopAfter | StopAfterFields | None = ...,
     fresh: bool = ...,
     wait_seconds: float = ...,
     max_bytes: int | None = ...,
@@ -209,7 +209,7 @@ def for_jobs_open(
     priority: int = ...,
     delay_seconds: float | None = ...,
     start_at: datetime | str | None = ...,
-    stop_after: contracts.scheduling.StopAfter | StopAfterFields | None = ...,
+    stop_after: scheduling.StopAfter | StopAfterFields | None = ...,
     fresh: bool = ...,
 ) -> None: ...
 
@@ -317,7 +317,7 @@ def for_metrics(
 
 
 def for_executions_start(
-    stages: Sequence[contracts.executions.Stage | Mapping[str, Any]] | None = ...,
+    stages: Sequence[executions.Stage | Mapping[str, Any]] | None = ...,
     *,
     name: str | None = ...,
     max_parallel: int | None = ...,
@@ -328,7 +328,7 @@ def for_executions_start(
     priority: int = ...,
     delay_seconds: float | None = ...,
     start_at: datetime | str | None = ...,
-    stop_after: contracts.scheduling.StopAfter | StopAfterFields | None = ...,
+    stop_after: scheduling.StopAfter | StopAfterFields | None = ...,
     fresh: bool = ...,
     wait_seconds: float = ...,
     goal: str | None = ...,
@@ -399,8 +399,8 @@ def for_schedules_create(
     *,
     cron: str,
     timezone: str = ...,
-    dispatch: contracts.fanouts.DispatchRequest | Mapping[str, Any] | None = ...,
-    execution: contracts.executions.StartRequest | Mapping[str, Any] | None = ...,
+    dispatch: fanouts.DispatchRequest | Mapping[str, Any] | None = ...,
+    execution: executions.StartRequest | Mapping[str, Any] | None = ...,
     overlap: Literal['skip', 'allow', 'cancel'] = ...,
 ) -> None: ...
 

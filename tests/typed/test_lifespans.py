@@ -146,3 +146,12 @@ def test_one_that_raises_stops_the_worker_before_it_offers_anything(processes, s
     said = worker.log.read_text()
     assert all(part in said for part in ("lifespan first in", "OSError: no pool", "Traceback"))
     assert not client.capabilities().capabilities
+
+
+def test_a_worker_can_be_stopped_while_one_hangs(processes, served):
+    source, notes = served
+    command = [FANOUT, "worker", "--processes", 1, "--capabilities", source]
+    worker = processes.start(*command, AT_START="time.sleep(999)", FANOUT_DRAIN_SECONDS=999)
+    eventually(notes, timeout=60)
+    worker.send_signal(signal.SIGTERM)
+    assert worker.wait(60) == 0

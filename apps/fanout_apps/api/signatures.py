@@ -35,8 +35,8 @@ if TYPE_CHECKING:
     from datetime import datetime
     from typing import Any, Literal, Unpack
 
-    from fanout_platform import contracts
     from fanout_platform.client.jobs import AsyncJob, Job
+    from fanout_platform.contracts import executions, fanouts, scheduling
     from fanout_platform.contracts.base import Reply
     from fanout_platform.contracts.fanouts import Aggregate
     from fanout_platform.sdk import shapes
@@ -159,7 +159,7 @@ def _spell(kind: Any) -> str:
     if origin is dict:
         return f"dict[{', '.join(map(_spell, arguments))}]"
     if issubclass(kind, Request):
-        model = f"{kind.__module__.removeprefix('fanout_platform.')}.{kind.__name__}"
+        model = f"{kind.__module__.rpartition('.')[2]}.{kind.__name__}"
         return f"{model} | {'StopAfterFields' if kind is StopAfter else 'Mapping[str, Any]'}"
     return {NoneType: "None", datetime: "datetime | str"}.get(kind, str(kind.__name__))
 
