@@ -73,7 +73,8 @@ class MapJob:
         key, earlier = self.bookmark.key, self.bookmark.fanout_id
         if self.inputs.first:  # so that the same key serves for the whole file afterwards
             key = f"{key[:220]}/first-{self.inputs.first}"
-        given = options.model_dump(exclude_unset=True) | {"name": self.name, "idempotency_key": key}
+        given = options.model_dump(exclude_unset=True)
+        given.update(name=self.name, idempotency_key=key)
         try:
             job = self.client.imap(self.capability, self.inputs.values(), ordered=True, **given)
         except Conflict as error:
