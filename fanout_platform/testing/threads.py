@@ -41,10 +41,10 @@ async def share_connections() -> None:
         loop.set_default_executor(threads)
 
 
-def thread_pool(*arguments: Any) -> ThreadPoolExecutor:
+def thread_pool(size: int, name: str) -> ThreadPoolExecutor:
     """Further threads for the running loop, with the connections that its own have."""
     threads = _sharing.get(asyncio.get_running_loop())
-    return ThreadPoolExecutor(*arguments, initializer=threads.adopt if threads else None)
+    return ThreadPoolExecutor(size, name, threads.adopt if threads else None)
 
 
 def _django_is_set_up() -> bool:
