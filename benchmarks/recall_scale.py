@@ -2,7 +2,8 @@
 
 Embedding that many texts would take too long, so each vector, like each query, is a random blend of
 three real embeddings, with noise. The exact answer is worked out apart, in NumPy. The index is
-built in one go, which takes some minutes; an indexer grows it as it goes.
+built in one go, which takes some minutes; an indexer grows it as it goes. The summaries share most
+of their words, which is the worst case for the search by words, and differ in an order number.
 
 Usage: python benchmarks/recall_scale.py [VECTORS]
 """
@@ -16,6 +17,8 @@ from indexed import complete, pairs
 from installed import scratch_home
 from pgvector import HalfVector
 
+from fanout_platform import Client
+
 LARGE, SMALL, QUERIES, TOP = int(sys.argv[1]) if sys.argv[1:] else 200_000, 50, 200, 4
 random = np.random.default_rng(0)
 
@@ -28,17 +31,21 @@ def blends(real, count):
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
+def text_of(name, number):
+    return f"{name}: order ORD-{number} was refunded after the parcel arrived damaged"
+
+
 def load(name, vectors):
     from django.conf import settings
     from django.db import connection
 
-    from fanout_apps.recall import spaces
+    from fanout_apps.recall import spaces, words
     from fanout_apps.recall.indexing import digest
     from fanout_apps.recall.models import Space
     from fanout_apps.tenants.callers import find_tenant
     from fanout_apps.tenants.scope import tenant_scope
 
-    texts = [f"{name} {n}" for n in range(len(vectors))]
+    texts = [text_of(name, n) for n in range(len(vectors))]
     keys, tenant = complete(name, texts), find_tenant(name).id
     with tenant_scope(tenant), connection.cursor() as cursor:
         model = settings.FANOUT_EMBEDDING_MODEL
@@ -53,6 +60,8 @@ def load(name, vectors):
             copy.set_types(["int8", "int8", "uuid", "bytea"])
             for text, vector in zip(texts, vectors, strict=True):
                 copy.write_row([tenant, space.id, digest(text), HalfVector(vector).to_binary()])
+        for start in range(0, len(texts), 1000):
+            words.store(tenant, {digest(text): text for text in texts[start : start + 1000]})
         cursor.execute("SET maintenance_work_mem = '600MB'")
         cursor.execute("SET max_parallel_maintenance_workers = 0")
         spaces.index_when_large(space)
@@ -63,10 +72,10 @@ def measure(name, space, vectors, queries):
     from fanout_apps.recall.searching import search
 
     shared, foreign, times = 0, 0, []
-    exact = [{f"{name} {n}" for n in np.argsort(vectors @ query)[-TOP:]} for query in queries]
+    exact = [{text_of(name, n) for n in np.argsort(vectors @ query)[-TOP:]} for query in queries]
     for query, best in zip(queries.tolist(), exact, strict=True):
         started = time.perf_counter()
-        found = [hit.summary for hit in search(space, query, TOP, threshold=0)]
+        found = [hit.summary for hit in search(space, query, "", TOP, threshold=0)]
         times.append(1000 * (time.perf_counter() - started))
         shared += len(best.intersection(found))
         foreign += sum(not summary.startswith(name) for summary in found)
@@ -78,6 +87,20 @@ def measure(name, space, vectors, queries):
     )
 
 
+def measure_whole_queries(name, count):
+    """Through the client, with the embedding of the query."""
+    client, first, times = Client.local(name), 0, []
+    for number in random.integers(count, size=QUERIES):
+        started = time.perf_counter()
+        hits = client.recall(f"Was the damaged parcel of order ORD-{number} refunded?").hits
+        times.append(1000 * (time.perf_counter() - started))
+        first += [hit.summary for hit in hits[:1]] == [text_of(name, number)]
+    print(
+        f"  whole queries: median {statistics.median(times):.1f} ms, 95th percentile "
+        f"{statistics.quantiles(times, n=20)[-1]:.1f} ms, named order first in {first} of {QUERIES}"
+    )
+
+
 with scratch_home():
     from fanout_apps.recall.embedding import embed
 
@@ -86,3 +109,4 @@ with scratch_home():
     loaded = {name: load(name, vectors) for name, vectors in tenants.items()}
     for name, vectors in tenants.items():
         measure(name, loaded[name], vectors, blends(real, QUERIES))
+        measure_whole_queries(name, len(vectors))

@@ -22,7 +22,7 @@ class RecallRequest(Request):
         min_length=1, max_length=LONGEST_QUERY, description="What you want to know, in a sentence."
     )
     limit: int = Field(4, ge=1, le=100, description="Most hits.")
-    threshold: float = Field(0.7, ge=0, le=1, description="The lowest score: 0.5 is unrelated.")
+    threshold: float = Field(0.655, ge=0, le=1, description="The lowest score: 0.5 is unrelated.")
 
 
 class Hit(Reply):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from fanout_apps.fanouts import ids, outbox
 from fanout_apps.fanouts.models import Capability, Fanout, Outbox
 from fanout_apps.recall import indexing, searching, spaces
-from fanout_apps.recall.models import Embedding, Recallable, Space
+from fanout_apps.recall.models import Embedding, Recallable, Space, Terms
 from fanout_platform.db.connections import borrowed_connection
 from fanout_platform.db.statements import query
 from fanout_platform.errors import FanoutError, Unavailable
@@ -91,9 +91,15 @@ def test_hits_are_scored_ordered_and_kept_to_the_tenant(client, neighbour, endpo
     assert [(hit.run_id, hit.fanout_id) for hit in recalled.hits] == [
         (each.run_id, each.fanout_id) for each in (best, second)
     ]
-    a, b = (endpoint.vector("first", f"red green {last}") for last in ("blue", "pink"))
-    cosine = sum(x * y for x, y in zip(a, b, strict=True)) / (math.hypot(*a) * math.hypot(*b))
-    assert [hit.score for hit in recalled.hits] == pytest.approx([1, (1 + cosine) / 2], abs=0.002)
+
+    def by_meaning(text):
+        a, b = (endpoint.vector("first", each) for each in ("red green blue", text))
+        cosine = sum(x * y for x, y in zip(a, b, strict=True)) / (math.hypot(*a) * math.hypot(*b))
+        return (1 + cosine) / 2
+
+    same, near, far = (hit.score for hit in client.recall("red green blue", threshold=0).hits)
+    assert [same, far] == pytest.approx([1, by_meaning("one two three")], abs=0.002)
+    assert 0.005 < near - by_meaning("red green pink") < 0.03  # for two words of three
     assert recalled.context.split("\n")[0] == f"- [peer-result] red green blue (run {best.run_id})"
     assert found(client, "red green blue", limit=1) == ["red green blue"]
     assert len(found(client, "red green blue", threshold=0)) == 3
@@ -198,7 +204,7 @@ def test_a_large_space_gets_an_index_of_its_own(
         assert found(client, "word1", threshold=0.99) == ["word1"]
     indexing.forget_tenant(tenant.id)
     assert (indexes(), found(client, "word1"), found(neighbour, "word1")) == ([], [], ["word1"])
-    assert Embedding.all_tenants.count() == Recallable.all_tenants.count() == 1
+    assert {each.all_tenants.count() for each in (Embedding, Recallable, Terms)} == {1}
 
 
 def test_forgetting_a_fanout_keeps_what_others_share(client, tenant, endpoint, drain):
@@ -207,7 +213,7 @@ def test_forgetting_a_fanout_keeps_what_others_share(client, tenant, endpoint, d
     drain("recall")
     indexing.forget_fanouts(tenant.id, [ids.fanout_key_of(key_of(each)) for each in gone])
     assert [hit.run_id for hit in client.recall("shared", threshold=0).hits] == [kept.run_id]
-    assert Embedding.all_tenants.count() == 1
+    assert Embedding.all_tenants.count() == Terms.all_tenants.count() == 1
 
 
 def test_a_vector_that_is_being_forgotten_is_not_relied_on(client, tenant, endpoint, drain):

@@ -10,9 +10,9 @@ from django.db.models import QuerySet
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Run
-from fanout_apps.recall import spaces
+from fanout_apps.recall import spaces, words
 from fanout_apps.recall.embedding import Vector, embed
-from fanout_apps.recall.models import Embedding, Recallable, Space
+from fanout_apps.recall.models import Embedding, Recallable, Space, Terms
 from fanout_apps.tenants.scope import tenant_scope
 from fanout_platform.db.connections import borrowed_connection
 from fanout_platform.db.statements import Statements
@@ -52,6 +52,7 @@ def _store(tenant_id: int, runs: QuerySet[Run], vectors: dict[str, Vector]) -> l
                 if known != digest(summaries[key]):  # a retry has run it again
                     SQL.run("forget", tenant=tenant_id, first=key, last=key)
             new = {digest(text): text for text in summaries.values()}
+            distinct = new.copy()
             if space := spaces.current_space():
                 stored = Embedding.objects.filter(space=space, digest__in=list(new))
                 for known in stored.values_list("digest", flat=True):
@@ -60,6 +61,7 @@ def _store(tenant_id: int, runs: QuerySet[Run], vectors: dict[str, Vector]) -> l
                 return missing
             if new:
                 space = _add(tenant_id, {key: vectors[text] for key, text in new.items()})
+            words.store(tenant_id, distinct)
             Recallable.objects.bulk_create(
                 (
                     Recallable(tenant_id=tenant_id, run_id=key, digest=digest(text))
@@ -97,6 +99,7 @@ def forget_fanouts(tenant_id: int, fanout_keys: Iterable[int]) -> None:
 def forget_tenant(tenant_id: int) -> None:
     with tenant_scope(tenant_id), spaces.writing(tenant_id):
         Recallable.objects.all().delete()
+        Terms.objects.all().delete()
         for space in Space.objects.all():
             spaces.drop(space)
 

@@ -1,4 +1,4 @@
-"""Runs point to their summary by its digest, so equal summaries share one vector."""
+"""Runs point to their summary by its digest, so equal summaries share one vector and its terms."""
 
 from django.db import models
 from pgvector.django import HalfVectorField
@@ -6,6 +6,7 @@ from pgvector.django import HalfVectorField
 from fanout_apps.fanouts.models import Run
 from fanout_apps.fanouts.models.fields import UNCHECKED
 from fanout_apps.tenants.models import TenantOwned
+from fanout_platform.db.fields import ArrayField
 
 
 class Space(TenantOwned):
@@ -27,6 +28,17 @@ class Embedding(TenantOwned):
     class Meta:
         db_table = "fanout_recall_embedding"
         constraints = [models.UniqueConstraint(name="embedded_once", fields=["space", "digest"])]
+
+
+class Terms(TenantOwned):
+    """The words and names of one summary: see words.py. A migration gives them a GIN index."""
+
+    digest = models.UUIDField()
+    terms = ArrayField(models.TextField())
+
+    class Meta:
+        db_table = "fanout_recall_terms"
+        constraints = [models.UniqueConstraint(name="terms_once", fields=["tenant", "digest"])]
 
 
 class Recallable(TenantOwned):

@@ -10,3 +10,17 @@ SELECT d.digest, r.* FROM unnest(%(digests)s::uuid[]) WITH ORDINALITY d(digest, 
     ORDER BY known.run_id DESC LIMIT %(limit)s
 ) r
 ORDER BY d.rank, r.id DESC LIMIT %(limit)s
+
+-- name: candidates
+-- A summary that an earlier version indexed has no terms until the indexer gets to it.
+SELECT wanted.digest, e.cosine, coalesce(
+    (SELECT terms FROM fanout_recall_terms WHERE tenant_id = %(tenant)s AND digest = wanted.digest), '{}'
+) AS terms
+FROM unnest(%(digests)s::uuid[]) wanted(digest), LATERAL (
+    SELECT -(vector <#> (SELECT %(vector)s::halfvec)) AS cosine FROM fanout_recall_embedding
+    WHERE space_id = %(space)s AND digest = wanted.digest OFFSET 0
+) e
+
+-- name: prefer_indexes
+-- The planner cannot know how rare a term is, and would read the whole table for it.
+SELECT set_config('enable_seqscan', 'off', true) AS setting

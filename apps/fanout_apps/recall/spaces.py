@@ -12,7 +12,7 @@ from pgvector import HalfVector
 from fanout_apps.recall.embedding import Vector
 from fanout_apps.recall.models import Embedding, Space
 from fanout_platform.db.statements import query
-from fanout_platform.db.transactions import Lock, atomic, locked
+from fanout_platform.db.transactions import Lock, locked
 from fanout_platform.errors import Unavailable
 
 INDEX_FROM = 4000  # vectors
@@ -53,16 +53,12 @@ def check_fits(space: Space, vector: Vector) -> None:
         )
 
 
-def nearest(space: Space, vector: Vector, limit: int) -> dict[UUID, float]:
-    """Scores by digest, best first."""
+def nearest(space: Space, vector: Vector, limit: int) -> list[UUID]:
+    """The digests of the closest summaries. Call it in a transaction."""
     check_fits(space, vector)
-    with atomic(savepoint=False):
-        query(TUNE_SEARCH, [str(CANDIDATES)])
-        rows: list[tuple[UUID, float]] = query(
-            NEAREST.format(space=space), [HalfVector(vector).to_text(), limit]
-        )
-    # Between unit vectors the distance is minus the cosine, give or take half precision.
-    return {digest: round(min(max((1 - distance) / 2, 0), 1), 3) for digest, distance in rows}
+    query(TUNE_SEARCH, [str(CANDIDATES)])
+    rows = query(NEAREST.format(space=space), [HalfVector(vector).to_text(), limit])
+    return [row.digest for row in rows]
 
 
 def index_when_large(space: Space) -> None:
