@@ -6,7 +6,7 @@ DJANGO6_VERSION := 6.1.4
 # Each process takes whole files, in the order that tests/conftest.py gives them.
 PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: bench chaos chaos-tools django6 install demo up test pytest quick bytecode lint format lock node chromium screenshot reference signatures
+.PHONY: bench chaos chaos-tools django6 install demo up test pytest quick bytecode lint format lock node chromium firefox screenshot reference signatures
 
 install: $(INSTALLED)
 
@@ -36,7 +36,7 @@ up: install
 	$(BIN)/fanout up
 
 # The checks run beside the tests, since mypy alone would leave a core idle for a minute.
-test: bytecode chromium chaos-tools
+test: bytecode chromium firefox chaos-tools
 	$(MAKE) --no-print-directory -j 2 lint pytest
 
 pytest: bytecode django6 node
@@ -59,6 +59,13 @@ chromium:
 		$(APT_INSTALL) chromium > /dev/null; \
 	} || echo "The browser tests need Chromium. Install it (sudo apt-get install chromium)," \
 		"or set CHROMIUM to the path of Chrome or Chromium."
+
+# Some of them also run in the system's Firefox, or the one that FIREFOX names.
+firefox:
+	@[ -n "$$FIREFOX" ] || command -v firefox-esr > /dev/null || command -v firefox > /dev/null || { \
+		$(APT_INSTALL) firefox-esr > /dev/null; \
+	} || echo "Some browser tests need Firefox. Install it (sudo apt-get install firefox-esr)," \
+		"or set FIREFOX to its path."
 
 # The tests use a published MCP server and the official client of MCP's Tasks extension.
 node: tests/node/node_modules/installed

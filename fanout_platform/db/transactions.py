@@ -43,6 +43,7 @@ class Lock(IntEnum):
     CACHE = 7
     SCHEDULES = 9
     JOB_KEYS = 12
+    FORM = 13
     MIGRATION = 15
 
 

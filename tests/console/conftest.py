@@ -18,6 +18,12 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
+# Debian's package of each, and how it is launched. A stock Firefox is driven over WebDriver BiDi.
+BROWSERS = {
+    "chromium": ("chromium", {"args": QUIET}),
+    "firefox": ("firefox-esr", {"channel": "moz-firefox"}),
+}
+both_browsers = pytest.mark.parametrize("browser_name", BROWSERS)
 
 
 @pytest.fixture
@@ -41,31 +47,39 @@ def operator(visit, tenant):
 
 
 @pytest.fixture
-def chromium(monkeypatch):
-    from playwright.sync_api import expect, sync_playwright
-
-    program = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    if not program:
-        pytest.skip("Install Chromium (apt-get install chromium), or name a browser in CHROMIUM.")
-    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps a loop in this thread
-    expect.set_options(timeout=45_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
-        yield browser
-        connection.close()  # under a running loop, Django has given this thread another connection
-        browser.close()
+def browser_name():
+    """`both_browsers` gives a test each name in turn."""
+    return "chromium"
 
 
 @pytest.fixture
-def browse(database, chromium):
-    """Gives Chromium's page at a console's URL, logged in as a superuser."""
+def browser(browser_name, monkeypatch):
+    from playwright.sync_api import expect, sync_playwright
+
+    package, options = BROWSERS[browser_name]
+    variable = browser_name.upper()
+    program = os.environ.get(variable) or shutil.which(package) or shutil.which(browser_name)
+    if not program:
+        pytest.skip(f"Install {package} (apt-get install {package}), or name it in {variable}.")
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps a loop in this thread
+    expect.set_options(timeout=45_000)
+    with sync_playwright() as playwright:
+        launched = getattr(playwright, browser_name).launch(executable_path=program, **options)
+        yield launched
+        connection.close()  # under a running loop, Django has given this thread another connection
+        launched.close()
+
+
+@pytest.fixture
+def browse(database, browser):
+    """Gives the browser's page at a console's URL, logged in as a superuser."""
     from playwright.sync_api import expect
 
     User.objects.create_superuser("operator", password=PASSWORD)
     faults = []
 
     def logged_in(url, **options):
-        page = chromium.new_page(base_url=url, viewport={"width": 1440, "height": 900}, **options)
+        page = browser.new_page(base_url=url, viewport={"width": 1440, "height": 900}, **options)
         page.faults = faults
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
@@ -84,7 +98,7 @@ def browse(database, chromium):
 
 @pytest.fixture
 def page(processes, browse):
-    """Chromium, logged in as a superuser to a real web process."""
+    """A browser, logged in as a superuser to a real web process."""
     server = processes.server()
     page = browse(server.url)
     page.server = server

@@ -12,13 +12,13 @@ EXAMPLE = Path(__file__).parents[2] / "examples/live_page"
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
-def test_the_page_shows_a_job_live_and_answers_its_question(processes, server, api_key, chromium):
+def test_the_page_shows_a_job_live_and_answers_its_question(processes, server, api_key, browser):
     url = f"http://127.0.0.1:{(port := free_port())}"
     given = {"FANOUT_URL": server.url, "FANOUT_API_KEY": api_key, "PORT": port}
     app = processes.start(sys.executable, EXAMPLE / "app.py", **given)
     processes.worker(EXAMPLE / "proofreading.py")
     eventually(lambda: "Uvicorn running" in app.log.read_text(), timeout=60)
-    page, requests, faults = chromium.new_page(base_url=url), [], []
+    page, requests, faults = browser.new_page(base_url=url), [], []
     page.on("request", lambda request: requests.append(request))
     page.on("pageerror", lambda error: faults.append(error))
 

@@ -43,6 +43,7 @@ class AuditRecord(models.Model):
     target = models.TextField()
     outcome = models.TextField()
     refused = models.BooleanField()
+    submission = models.TextField(null=True, help_text="A digest of the form that asked for it.")
 
     class Meta:
         db_table = "fanout_audit"

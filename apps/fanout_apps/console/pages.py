@@ -1,7 +1,6 @@
 """What all pages share: the viewer, the frame around them, paging, and showing payloads."""
 
 import json
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
@@ -15,6 +14,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
 
 from fanout_apps.console import logins
+from fanout_apps.console.invisible import visible
 from fanout_apps.console.navigation import sidebar
 from fanout_apps.console.rendering import render
 from fanout_apps.console.viewer import Viewer
@@ -29,7 +29,6 @@ M = TypeVar("M", bound=Model)
 View = Callable[..., HttpResponse]
 PART_CHARS = 32_000
 TONES = {messages.SUCCESS: "completed", messages.WARNING: "waiting", messages.ERROR: "failed"}
-NOT_PLAIN = re.compile("[^\n -~]")
 
 
 class Request(HttpRequest):
@@ -56,6 +55,8 @@ def page(view: View) -> View:
         try:
             with refusing_in_outages(current()):  # logins are read on the project's connection
                 if not logins.is_staff(request):
+                    if "HX-Request" in request.headers:  # a script's, which cannot log in
+                        return HttpResponse(status=401)
                     return logins.ask_to_log_in(request, request.get_full_path())
             with borrowed_connection():
                 return with_viewer(request, **arguments)
@@ -73,7 +74,7 @@ def show(
         "title": title,
         "viewer": request.viewer,
         "sidebar": sidebar(request),
-        "notices": [(each, TONES.get(each.level, "pending")) for each in notices],
+        "notices": [(str(each).split("\n"), TONES.get(each.level, "pending")) for each in notices],
         "password_change": logins.address_of("admin:password_change", "password_change"),
         "logout": logins.address_of("admin:logout", "logout"),
     }
@@ -82,7 +83,10 @@ def show(
 
 def number(request: HttpRequest, name: str) -> int:
     """A position from the query string. Anything else is the start."""
-    given = request.GET.get(name, "")
+    return whole_number(request.GET.get(name, ""))
+
+
+def whole_number(given: str) -> int:
     return int(given) if given.isdecimal() and len(given) < 19 else 0
 
 
@@ -122,8 +126,3 @@ def read_part(run: Run, name: str, offset: int = 0) -> Part:
 
 def pretty(value: object) -> str:
     return visible(json.dumps(value, indent=2, ensure_ascii=False))
-
-
-def visible(text: str) -> str:
-    """Escape each character that is invisible, is invalid or reorders its neighbours."""
-    return NOT_PLAIN.sub(lambda m: m[0] if m[0].isprintable() else json.dumps(m[0])[1:-1], text)

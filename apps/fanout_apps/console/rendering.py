@@ -12,8 +12,14 @@ from django.template import Engine, RequestContext
 from django.views.decorators.cache import cache_control
 from django.views.decorators.http import conditional_page
 
+from fanout_apps.console.invisible import with_visible_text
 from fanout_platform.db.transactions import without_atomic_requests
 from fanout_platform.defaults import TEMPLATE_FOLDERS
+
+POLICY = (
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "base-uri 'none'; frame-ancestors 'none'"
+)
 
 
 @cache
@@ -41,7 +47,8 @@ def render(
 ) -> HttpResponse:
     """Times stay in UTC, and numbers plain, whatever the project has chosen for its own pages."""
     values = RequestContext(request, context, use_l10n=False, use_tz=False)
-    return HttpResponse(_engine().get_template(template).render(values), status=status)
+    html = with_visible_text(_engine().get_template(template).render(values))
+    return HttpResponse(html, status=status, headers={"Content-Security-Policy": POLICY})
 
 
 @without_atomic_requests

@@ -12,7 +12,8 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 
 from fanout_apps.console.actions import ACTIONS
-from fanout_apps.console.pages import pretty, visible
+from fanout_apps.console.invisible import visible
+from fanout_apps.console.pages import pretty
 from fanout_apps.console.timeline import EVENT_WORDS
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.console.views.home import PUBLIC_ID
@@ -136,6 +137,13 @@ def bulk_button(name: str) -> str:
     return format_html(
         '<button class="c-button" formaction="{}">{}</button>', url, ACTIONS[name].label
     )
+
+
+@register.simple_tag
+def tick(name: str, value: str) -> str:
+    """The checkbox that selects a row. live.js keeps it ticked by its value."""
+    box = 'type="checkbox" aria-label="Select" autocomplete="off" data-tick'
+    return format_html(f'<input {box} name="{{}}" value="{{}}">', name, value)
 
 
 @register.simple_tag(takes_context=True)

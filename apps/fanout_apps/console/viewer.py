@@ -95,3 +95,9 @@ class Viewer:
         key, secret = ids.parse_run_id(public_id) or (None, None)
         runs = self.rows(Run).select_related("fanout", "capability", "claimed_by")
         return get_object_or_404(runs.defer(*PAYLOADS), id=key, secret=secret)
+
+    def runs(self, public_ids: list[str]) -> list[Run]:
+        """Those of these runs that there are, without their payloads."""
+        sought = dict(filter(None, map(ids.parse_run_id, public_ids)))
+        runs = self.rows(Run).filter(id__in=sought).select_related("capability").defer(*PAYLOADS)
+        return [run for run in runs.order_by("id") if run.secret == sought[run.id]]

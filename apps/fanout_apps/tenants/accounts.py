@@ -7,6 +7,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Annotated
 
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 from pydantic import Field
 
@@ -17,9 +18,10 @@ from fanout_platform.contracts.base import Count, Request, Role, Text
 from fanout_platform.contracts.fanouts import WIDEST
 from fanout_platform.contracts.limits import DESCENDANTS_PER_WIDTH
 from fanout_platform.data.durations import FOREVER, as_age
-from fanout_platform.errors import FanoutError, NotFound
+from fanout_platform.errors import Conflict, FanoutError, NotFound
 
 SLUG = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
+GLOB = re.compile(r"[A-Za-z0-9_.:/*?!\[\]-]+")  # what a capability's name can hold, and wildcards
 SHORTEST_RETENTION = timedelta(minutes=1)
 # Each is called with a key that has been revoked. An app adds its own in its `ready`.
 ON_REVOKE: list[Callable[[ApiKey], None]] = []
@@ -44,8 +46,19 @@ def create_tenant(name: str) -> Tenant:
             f"{name!r} is not ORG/WORKSPACE. Use letters, digits, dots, dashes and underscores, "
             "as in acme/prod.",
         )
-    organization, _ = Organization.objects.get_or_create(name=name.partition("/")[0])
+    organization_name = name.partition("/")[0]
+    _check_spelling(Organization.objects.all(), organization_name)
+    _check_spelling(Tenant.objects.all(), name)
+    organization, _ = Organization.objects.get_or_create(name=organization_name)
     return Tenant.objects.get_or_create(name=name, organization=organization)[0]
+
+
+def _check_spelling(rows: QuerySet[Organization] | QuerySet[Tenant], name: str) -> None:
+    if not rows.filter(name=name).exists() and (alike := rows.filter(name__iexact=name).first()):
+        raise Conflict(
+            "name_taken",
+            f"{name} differs from {alike} only in its case. Write {alike}, or choose another name.",
+        )
 
 
 def create_key(
@@ -90,6 +103,12 @@ def set_limits(organization_name: str, limits: Limits) -> Organization:
             "unknown_organization",
             f"There is no organization {organization_name!r}. See: fanout tenants list",
         )
+    for glob in limits.capabilities or ():
+        if not GLOB.fullmatch(glob):
+            raise FanoutError(
+                "invalid_glob",
+                f"No capability's name could match {glob!r}. Give each glob by itself, as docs.*",
+            )
     changes = limits.model_dump(exclude_none=True)
     if limits.concurrency == 0:
         changes["concurrency"] = None

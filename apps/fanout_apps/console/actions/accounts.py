@@ -1,12 +1,26 @@
 """Actions on tenants, their limits, their keys and their webhooks."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from django import forms
+from django.db.models import Q
 from django.shortcuts import get_object_or_404
 
-from fanout_apps.console.actions.base import Action, Done, Fields, Target, always, owned
+from fanout_apps.console.actions.base import (
+    Action,
+    Done,
+    EditForm,
+    Fields,
+    Target,
+    Unchanged,
+    always,
+    owned,
+)
 from fanout_apps.console.viewer import Viewer
+from fanout_apps.fanouts.catalog import matches
+from fanout_apps.fanouts.models import Capability
 from fanout_apps.telemetry import webhooks
 from fanout_apps.telemetry.models import Webhook
 from fanout_apps.tenants import accounts
@@ -17,9 +31,15 @@ from fanout_platform.data.durations import FOREVER, spelled
 from fanout_platform.errors import Forbidden
 
 COUNTED_LIMITS = ("width", "depth", "descendants", "concurrency")
+# From what a field of the form holds to what `Limits` takes, where the two differ.
+AS_LIMIT: dict[str, Callable[[Any], Any]] = {
+    "concurrency": lambda count: count or 0,
+    "capabilities": lambda globs: globs.replace(",", " ").split(),
+    "retention": lambda age: age or FOREVER,
+}
 
 
-class LimitsForm(forms.Form):
+class LimitsForm(EditForm):
     concurrency = forms.IntegerField(
         min_value=1, required=False, help_text="A tenant's runs at once. Empty is no limit."
     )
@@ -27,7 +47,8 @@ class LimitsForm(forms.Form):
     depth = forms.IntegerField(help_text="Levels of fan-outs.")
     descendants = forms.IntegerField(help_text="Runs under one root.")
     capabilities = forms.CharField(
-        required=False, help_text="Globs with spaces between them, as docs.* Empty allows all."
+        required=False,
+        help_text="Globs, as docs.*, mail.send. Empty allows all.",
     )
     retention = forms.CharField(
         required=False,
@@ -90,21 +111,21 @@ def _limits(organization: Organization) -> Fields:
 def _set_limits(viewer: Viewer, organization: Organization, fields: Fields) -> Done:
     """They apply at once to each of the organization's tenants."""
     before = _limits(organization)
-    wanted = {
-        **fields,
-        "concurrency": fields["concurrency"] or 0,
-        "capabilities": fields["capabilities"].split(),
-        "retention": fields["retention"] or FOREVER,
-    }
-    # Only what was edited is sent, so that a higher width lifts the descendants with it.
-    edited = {name: wanted[name] for name in before if fields[name] != before[name]}
-    after = _limits(accounts.set_limits(organization.name, accounts.Limits.parse(edited)))
+    edited = {name: AS_LIMIT.get(name, int)(value) for name, value in fields.items()}
+    organization = accounts.set_limits(organization.name, accounts.Limits.parse(edited))
+    after = _limits(organization)
     changes = [
         f"{name} from {before[name] or 'no limit'} to {after[name] or 'no limit'}"
         for name in before
         if before[name] != after[name]
     ]
-    return Done(f"Changed {', '.join(changes) or 'nothing'}.")
+    if not changes:
+        return Unchanged("The limits were already so, and nothing changed.")
+    offered = Q(tenant=None) | Q(tenant__organization=organization)
+    names = list(Capability.objects.filter(offered).values_list("name", flat=True))
+    idle = [g for g in edited.get("capabilities", ()) if not any(matches(n, [g]) for n in names)]
+    caveat = f" No capability matches {' or '.join(idle)} yet." if idle else ""
+    return Done(f"Changed {', '.join(changes)}.{caveat}")
 
 
 @Action("create-key", "Create key", "manage", _find_tenant, KeyForm)
@@ -127,7 +148,7 @@ def _create_key(viewer: Viewer, tenant: Tenant, fields: Fields) -> Done:
 def _revoke_key(viewer: Viewer, key: ApiKey, fields: Fields) -> Done:
     """Every request with the key is refused from now on. This cannot be undone."""
     accounts.revoke_key(key.public_id)
-    return Done("Revoked.")
+    return Unchanged("It had already been revoked.") if key.revoked_at else Done("Revoked.")
 
 
 @Action("create-tenant", "Create tenant", "manage", always("new", "A new tenant"), TenantForm)
@@ -136,6 +157,8 @@ def _create_tenant(viewer: Viewer, _: None, fields: Fields) -> Done:
     managed = [o.name for o in viewer.organizations.values() if viewer.may("manage", o.id)]
     if not viewer.sees_all and fields["name"].partition("/")[0] not in managed:
         raise Forbidden("forbidden", f"You can add tenants only to {', '.join(managed)}.")
+    if Tenant.objects.filter(name=fields["name"]).exists():
+        return Unchanged(f"{fields['name']} exists already, so nothing was made.")
     return Done(f"Made {accounts.create_tenant(fields['name'])}.")
 
 

@@ -1,7 +1,9 @@
 """What an action is made of. The view in views/acting.py confirms, permits and audits them all."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -11,6 +13,8 @@ from fanout_apps.tenants.models import TenantOwned
 
 Fields = dict[str, Any]
 
+OVERTAKEN = "Someone has just changed it, and it is now {}. Send this again to replace that."
+
 
 @dataclass(frozen=True)
 class Target:
@@ -18,12 +22,46 @@ class Target:
     title: str
     organization_id: int | None = None
     row: Any = None
+    obstacle: str | None = None  # why the action is sure to be refused
 
 
 @dataclass(frozen=True)
 class Done:
     outcome: str
     secret: str | None = None  # shown once, and kept nowhere
+
+
+class Unchanged(Done):
+    """The action was allowed, and found nothing to do."""
+
+
+class EditForm(forms.Form):
+    """It gives only the fields that were edited, so an old tab cannot undo a newer change.
+
+    Its initial values are the stored ones, and must be JSON values.
+    """
+
+    shown = forms.JSONField(widget=forms.HiddenInput, required=False)
+
+    def __init__(self, data: Any, *, initial: Fields) -> None:
+        super().__init__(data and data.copy(), initial=dict(initial))
+        self.stored = {name: initial.get(name) for name in self.fields if name != "shown"}
+        self.initial["shown"] = self.stored
+
+    def clean(self) -> Fields:
+        sent = self.cleaned_data.get("shown")
+        shown, edited = self.stored | (sent if isinstance(sent, dict) else {}), {}
+        for name, stored in self.stored.items():
+            differs_from = partial(self.fields[name].has_changed, data=self[name].data)
+            if name in self.errors or not (differs_from(shown[name]) and differs_from(stored)):
+                continue
+            edited[name] = self.cleaned_data[name]
+            if shown[name] != stored:
+                now = ", ".join(map(str, stored)) if isinstance(stored, list) else stored
+                self.add_error(name, OVERTAKEN.format("empty" if now in (None, "") else now))
+                shown[name] = stored
+        self.data["shown"] = json.dumps(shown)  # type: ignore[index]
+        return edited
 
 
 Perform = Callable[[Viewer, Any, Fields], Done]
@@ -57,6 +95,13 @@ def always(key: str, title: str) -> Callable[[Viewer, str], Target]:
     return lambda viewer, _: Target(key, title)
 
 
-def owned(viewer: Viewer, row: TenantOwned, public_id: str, title: str | None = None) -> Target:
+def owned(
+    viewer: Viewer,
+    row: TenantOwned,
+    public_id: str,
+    title: str | None = None,
+    obstacle: str | None = None,
+) -> Target:
     tenant = viewer.tenants[row.tenant_id]
-    return Target(public_id, f"{title or public_id} in {tenant}", tenant.organization_id, row)
+    title = f"{title or public_id} in {tenant}"
+    return Target(public_id, title, tenant.organization_id, row, obstacle)

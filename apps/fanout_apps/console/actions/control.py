@@ -1,4 +1,4 @@
-"""Actions on work and on approvals. Each calls the API's own operation."""
+"""Actions on work and on approvals. Each does what the API's operation does."""
 
 from functools import partial
 from typing import Any
@@ -6,16 +6,27 @@ from typing import Any
 from django import forms
 from django.template.defaultfilters import pluralize
 
-from fanout_apps.console.actions.base import Action, Done, Fields, Target, always, owned
+from fanout_apps.console.actions.base import (
+    Action,
+    Done,
+    Fields,
+    Perform,
+    Target,
+    Unchanged,
+    always,
+    owned,
+)
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts.models import Approval, Fanout
-from fanout_apps.fanouts.operations import invoke
+from fanout_apps.fanouts.operations import as_tenant, invoke
 from fanout_apps.fanouts.queries.failures import has_unsuccessful_below
+from fanout_apps.fanouts.transitions import control
+from fanout_apps.fanouts.transitions.approvals import already_decided
 from fanout_apps.fanouts.transitions.sweep import sweep
 from fanout_platform.contracts import executions
 from fanout_platform.contracts.approvals import DECIDE, LONGEST_NOTE
 from fanout_platform.contracts.base import Operation
-from fanout_platform.contracts.control import CANCEL, PAUSE, RESUME, RETRY
+from fanout_platform.contracts.control import CANCEL, PAUSE, RETRY
 
 SWEEP_SECONDS = 5
 DEEP = "Also redo failures below runs that succeeded"
@@ -66,32 +77,56 @@ def _find_fanout(viewer: Viewer, public_id: str) -> Target:
     return owned(viewer, fanout, public_id, fanout.name)
 
 
-def _control(
-    operation: Operation[Any], verb: str, viewer: Viewer, fanout: Fanout, fields: Fields
-) -> Done:
-    if operation is not RETRY and fanout.ended_at:
-        return Done("It had already ended, so nothing changed.")
-    subject = "fanout_id"
-    if operation is RETRY and not fanout.depth:
-        operation, subject = executions.RETRY, "execution_id"
+def _cancel(viewer: Viewer, fanout: Fanout, fields: Fields) -> Done:
+    caller = viewer.caller(fanout.tenant_id)
+    if as_tenant(caller, control.cancel_tree, caller, fanout):
+        return Done("Cancelled.")
+    return Unchanged("It had already been stopped or had ended, so nothing changed.")
+
+
+def _cancel_runs(viewer: Viewer, fanout: Fanout, fields: Fields) -> Done:
+    caller, chosen = viewer.caller(fanout.tenant_id), list(dict.fromkeys(fields["run_ids"]))
+    if not (ended := as_tenant(caller, control.cancel_runs, caller, fanout, chosen)):
+        return Unchanged("Every selected run had already ended, so nothing changed.")
+    rest = len(chosen) - ended
+    return Done(f"Cancelled {_runs(ended)}." + (f" {rest:,} had already ended." if rest else ""))
+
+
+def _set_paused(paused: bool, viewer: Viewer, fanout: Fanout, fields: Fields) -> Done:
+    caller = viewer.caller(fanout.tenant_id)
+    if as_tenant(caller, control.set_paused, caller, fanout, paused):
+        return Done("Paused." if paused else "Resumed.")
+    if fanout.ended_at:
+        return Unchanged("It had already ended, so nothing changed.")
+    return Unchanged(f"It was {'already' if paused else 'not'} paused, so nothing changed.")
+
+
+def _retry(viewer: Viewer, fanout: Fanout, fields: Fields) -> Done:
+    operation: Operation[Any] = RETRY if fanout.depth else executions.RETRY
+    subject = "fanout_id" if fanout.depth else "execution_id"
     request = operation.request.parse({subject: fanout.callers_id, **fields})
     reply = invoke(viewer.caller(fanout.tenant_id), operation, request)
-    if (retried := getattr(reply, "retried", None)) is not None:
-        if retried:
-            return Done(f"{verb} {retried:,} run{pluralize(retried)}.")
-        if not fields["deep"] and has_unsuccessful_below(fanout):
-            return Done(
-                "Nothing was retried, but runs further below did not succeed. "
-                f"To reach them, retry with “{DEEP}”."
-            )
-        return Done("Every run had succeeded, so nothing changed.")
-    runs = fields.get("run_ids")
-    return Done(f"{verb} {len(runs)} of its runs." if runs else f"{verb}.")
+    if reply.retried:
+        return Done(f"Retried {_runs(reply.retried)}.")
+    if fanout.open_until:
+        return Done("No run needed a retry. The job takes input again.")
+    if not fields["deep"] and has_unsuccessful_below(fanout):
+        return Unchanged(
+            "Nothing was retried, but runs further below did not succeed. "
+            f"To reach them, retry with “{DEEP}”."
+        )
+    which = "selected run" if "run_ids" in fields else "run"
+    return Unchanged(f"Every {which} had succeeded, so nothing was retried.")
+
+
+def _runs(count: int) -> str:
+    return f"{count:,} run{pluralize(count)}"
 
 
 def _find_approval(viewer: Viewer, public_id: str) -> Target:
     approval = viewer.approval(public_id)
-    return owned(viewer, approval, public_id, approval.name)
+    obstacle = None if approval.status == "pending" else already_decided(approval).detail
+    return owned(viewer, approval, public_id, approval.name, obstacle)
 
 
 def _decide(decision: str, viewer: Viewer, approval: Approval, fields: Fields) -> Done:
@@ -106,16 +141,17 @@ def _sweep(viewer: Viewer, _: None, fields: Fields) -> Done:
     are not touched."""
     swept = sweep(stopping_seconds=SWEEP_SECONDS)
     if not viewer.sees_all:  # the counts are of every organization
-        return Done("Swept.")
+        return Done("Swept whatever was overdue.")
+    if not swept.reclaimed + swept.woken + swept.stopped:
+        return Unchanged("No run was overdue.")
     return Done(
         f"Swept: {swept.reclaimed} runs freed, {swept.woken} woken and {swept.stopped} stopped."
     )
 
 
-def _offer(operation: Operation[Any], verb: str, label: str, **options: Any) -> None:
-    options.setdefault("consequence", operation.description)
-    action = Action(label.lower().replace(" ", "-"), label, "operate", _find_fanout, **options)
-    action(partial(_control, operation, verb))
+def _offer(label: str, perform: Perform, consequence: str, **options: Any) -> None:
+    name = label.lower().replace(" ", "-")
+    Action(name, label, "operate", _find_fanout, consequence=consequence, **options)(perform)
 
 
 def _offer_decision(decision: str, consequence: str, **options: Any) -> None:
@@ -125,11 +161,11 @@ def _offer_decision(decision: str, consequence: str, **options: Any) -> None:
     action(partial(_decide, decision))
 
 
-_offer(CANCEL, "Cancelled", "Cancel", destructive=True, bulk=True)
-_offer(PAUSE, "Paused", "Pause", bulk=True)
-_offer(RESUME, "Resumed", "Resume", consequence="Let its runs start again.", bulk=True)
-_offer(RETRY, "Retried", "Retry", form=RetryForm, bulk=True)
-_offer(CANCEL, "Cancelled", "Cancel runs", form=RunsForm, consequence=CANCEL_RUNS, destructive=True)
-_offer(RETRY, "Retried", "Retry runs", form=RetryRunsForm, consequence=RETRY_RUNS)
+_offer("Cancel", _cancel, CANCEL.description, destructive=True, bulk=True)
+_offer("Pause", partial(_set_paused, True), PAUSE.description, bulk=True)
+_offer("Resume", partial(_set_paused, False), "Let its runs start again.", bulk=True)
+_offer("Retry", _retry, RETRY.description, form=RetryForm, bulk=True)
+_offer("Cancel runs", _cancel_runs, CANCEL_RUNS, form=RunsForm, destructive=True)
+_offer("Retry runs", _retry, RETRY_RUNS, form=RetryRunsForm)
 _offer_decision("approve", "Exactly what is shown here goes ahead.")
 _offer_decision("reject", "What is shown here does not go ahead.", destructive=True)

@@ -5,7 +5,7 @@ from django.contrib.auth import get_user_model
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.shortcuts import get_object_or_404
 
-from fanout_apps.console.actions.base import Action, Done, Fields, Target, always
+from fanout_apps.console.actions.base import Action, Done, Fields, Target, Unchanged, always
 from fanout_apps.console.models import PERMISSIONS, Membership
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.tenants.models import Organization
@@ -41,7 +41,10 @@ def _grant(viewer: Viewer, _: None, fields: Fields) -> Done:
     if organization is None:
         raise NotFound("not_found", f"There is no organization {fields['organization']!r}.")
     granted = {name: fields[name] for name in PERMISSIONS}
-    Membership.objects.update_or_create(granted, user=user, organization_id=organization.id)
+    whose = {"user": user, "organization_id": organization.id}
+    if Membership.objects.filter(**whose, **granted).exists():
+        return Unchanged(f"{user.get_username()} had just that access already.")
+    Membership.objects.update_or_create(granted, **whose)
     powers = ", ".join(["read", *(name for name in PERMISSIONS if granted[name])])
     caveat = "" if getattr(user, "is_staff", False) else " It takes effect once they are staff."
     return Done(f"{user.get_username()} may {powers} in {organization}.{caveat}")

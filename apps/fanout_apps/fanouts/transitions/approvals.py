@@ -71,7 +71,7 @@ def decide(caller: Caller, request: contract.DecideRequest) -> contract.Approval
         )
         decision = {"status": status, "decided_at": Now(), "decided_by": caller.actor, "note": note}
         if not stored.filter(status="pending").update(**decision):
-            raise _already_decided(find_approval(request.approval_id))
+            raise already_decided(find_approval(request.approval_id))
         Event.objects.create(
             kind=f"agent.approval.{status}",
             fanout_id=run.fanout_id,
@@ -96,7 +96,7 @@ def rejection(actor: str | None, note: str | None) -> str:
     return clip(f"rejected by {actor}" + (f": {note}" if note else ""))
 
 
-def _already_decided(approval: Approval) -> Conflict:
+def already_decided(approval: Approval) -> Conflict:
     if approval.status == "withdrawn":
         return Conflict(
             "approval_withdrawn",

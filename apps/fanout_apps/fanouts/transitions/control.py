@@ -5,6 +5,7 @@ is ended as soon as nobody has it locked.
 """
 
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -48,35 +49,54 @@ class StoppedRuns(NamedTuple):
 def cancel(caller: Caller, request: CancelRequest) -> Status:
     fanout = find_fanout(request.fanout_id)
     if request.run_ids:
-        keys = find_child_keys(fanout, request.run_ids)
-        events.record_action(caller, "cancelled", fanout, runs=len(keys))
-        end_children(fanout, keys, "cancelled", "cancelled")
+        cancel_runs(caller, fanout, request.run_ids)
     else:
-        with tree_lock(fanout.root_id):
-            flag(fanout, Fanout.Stop.CANCELLED)
-            events.record_action(caller, "cancelled", fanout)
-    finish_stopping(fanout.root_id)
+        cancel_tree(caller, fanout)
     return read_status(request.fanout_id)
 
 
+def cancel_tree(caller: Caller, fanout: Fanout) -> bool:
+    """Returns whether anything was left to cancel."""
+    with tree_lock(fanout.root_id):
+        if flagged := flag(fanout, Fanout.Stop.CANCELLED):
+            events.record_action(caller, "cancelled", fanout)
+    finish_stopping(fanout.root_id)
+    return bool(flagged)
+
+
+def cancel_runs(caller: Caller, fanout: Fanout, run_ids: list[str]) -> int:
+    """Returns how many of them had not ended."""
+    counts = []
+
+    def record(ended: int) -> None:
+        events.record_action(caller, "cancelled", fanout, runs=ended)
+        counts.append(ended)
+
+    end_children(fanout, find_child_keys(fanout, run_ids), "cancelled", "cancelled", record)
+    finish_stopping(fanout.root_id)
+    return sum(counts)
+
+
 def pause(caller: Caller, request: FanoutRequest) -> Status:
-    return _set_paused(caller, request.fanout_id, paused=True)
+    set_paused(caller, find_fanout(request.fanout_id), True)
+    return read_status(request.fanout_id)
 
 
 def resume(caller: Caller, request: FanoutRequest) -> Status:
-    return _set_paused(caller, request.fanout_id, paused=False)
+    set_paused(caller, find_fanout(request.fanout_id), False)
+    return read_status(request.fanout_id)
 
 
-def _set_paused(caller: Caller, fanout_id: str, *, paused: bool) -> Status:
-    fanout = find_fanout(fanout_id)
+def set_paused(caller: Caller, fanout: Fanout, paused: bool) -> bool:
+    """Returns whether that changed anything."""
+    others = fanout.subtree().exclude(paused=paused)
     with tree_lock(fanout.root_id):
-        in_lock_order(
-            fanout.subtree().filter(ended_at=None) if paused else fanout.subtree()
-        ).update(paused=paused)
-        events.record_action(caller, "paused" if paused else "resumed", fanout)
+        changing = in_lock_order(others.filter(ended_at=None) if paused else others)
+        if changed := changing.update(paused=paused):
+            events.record_action(caller, "paused" if paused else "resumed", fanout)
         if not paused:
             announce_tree(fanout.root_id)
-    return read_status(fanout_id)
+    return bool(changed)
 
 
 def announce_tree(root_key: int) -> None:
@@ -95,8 +115,17 @@ def finish_stopping(root_key: int) -> None:
             time.sleep(PAUSE_SECONDS)
 
 
-def end_children(fanout: Fanout, keys: list[int], status: str, reason: str) -> None:
-    """End some of a fan-out's runs out of turn, without widening its maxParallel."""
+def end_children(
+    fanout: Fanout,
+    keys: list[int],
+    status: str,
+    reason: str,
+    on_ended: Callable[[int], None] | None = None,
+) -> None:
+    """End some of a fan-out's runs out of turn, without widening its maxParallel.
+
+    `on_ended` is told how many have ended, in each transaction that ends some.
+    """
     deadline = time.monotonic() + PATIENCE_SECONDS
     unfinished = Run.objects.filter(id__range=fanout.run_keys, status__in=UNFINISHED_RUNS)
     while keys := sorted(set(keys).intersection(unfinished.values_list("id", flat=True))):
@@ -104,6 +133,8 @@ def end_children(fanout: Fanout, keys: list[int], status: str, reason: str) -> N
             raise Unavailable("runs_locked", f"{len(keys)} of these runs are locked. Try again.")
         with tree_lock(fanout.root_id):
             ended = _end_runs(keys, status, reason)
+            if ended and on_ended:
+                on_ended(ended)
             if ended and fanout.max_parallel < fanout.total:
                 fanout.refresh_from_db()
                 window_was = fanout.max_parallel + fanout.ended - ended
@@ -123,11 +154,14 @@ def in_lock_order(fanouts: QuerySet[Fanout]) -> QuerySet[Fanout]:
     return Fanout.all_tenants.filter(id__in=list(ordered.values_list("id", flat=True)))
 
 
-def flag(fanout: Fanout, reason: Fanout.Stop) -> None:
-    """Mark a subtree as stopped. The first cancel or timeout stands. It needs the tree's lock."""
+def flag(fanout: Fanout, reason: Fanout.Stop) -> int:
+    """Mark a subtree as stopped. The first cancel or timeout stands. It needs the tree's lock.
+
+    Returns how many fan-outs it marked.
+    """
     final = [Fanout.Stop.CANCELLED, Fanout.Stop.TIMED_OUT]
     live = fanout.subtree().filter(ended_at=None).exclude(stop_reason__in=final)
-    in_lock_order(live).update(stop_reason=reason)
+    return in_lock_order(live).update(stop_reason=reason)
 
 
 def end_stopped_runs(root_key: int, patience: str | None = None) -> tuple[int, int]:

@@ -63,7 +63,8 @@ def reopen(caller: Caller, target: Fanout, request: RetryOptions, keys: list[int
             )
         key = request.idempotency_key
         keyed = {"idempotencyKey": key, "digest": _digest(request)} if key else {}
-        events.record_action(caller, "retried", target, runs=retried, **keyed)
+        if retried or key or target.open_until:
+            events.record_action(caller, "retried", target, runs=retried, **keyed)
         announce_tree(target.root_id)
     return retried
 

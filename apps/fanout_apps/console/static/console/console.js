@@ -1,55 +1,17 @@
-// Keeps a page with live work up to date, without pulling it from under someone who is using it.
-const REFRESH_MS = 3000;
-
-function inUse(region) {
-  const selection = getSelection();
-  return (
-    region.querySelector(":checked, :active, :focus-visible, [data-expanded]") ||
-    (!selection.isCollapsed && region.contains(selection.anchorNode))
-  );
-}
-
-async function refresh(region) {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(20000) });
-  if (response.redirected) return location.reload(); // the login has expired
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  const fresh = page.getElementById("region");
-  if (!fresh) throw new Error(`The server answered ${response.status}`);
-  if (inUse(region)) return;
-  for (const details of region.querySelectorAll("details[id]")) {
-    page.getElementById(details.id)?.toggleAttribute("open", details.open);
-  }
-  for (const kept of region.querySelectorAll("[data-keep]")) {
-    page.getElementById(kept.id)?.replaceWith(kept); // it refreshes itself
-  }
-  const scrolled = [...region.querySelectorAll(".c-scroll")].map((box) => box.scrollLeft);
-  const readBack = region.querySelector(".c-log")?.scrollTop;
-  region.replaceWith(fresh);
-  if (readBack) fresh.querySelector(".c-log")?.scrollTo(0, readBack);
-  fresh.querySelectorAll(".c-scroll").forEach((box, n) => (box.scrollLeft = scrolled[n] ?? 0));
-  htmx.process(fresh);
-}
-
-async function keepFresh() {
-  const region = document.querySelector("#region[data-live]");
-  if (!region) return;
-  if (!document.hidden && !inUse(region)) {
-    const failed = await refresh(region).then(() => false, () => true);
-    document.getElementById("stale").hidden = !failed;
-  }
-  setTimeout(keepFresh, REFRESH_MS);
-}
-
-setTimeout(keepFresh, REFRESH_MS);
+// The frame around every page, and what all forms share.
+const PATIENCE_MS = 10000;
 
 document.addEventListener("change", ({ target }) => {
-  if (target.matches("[data-select-all]")) {
-    for (const box of target.form.querySelectorAll("[type=checkbox][name]")) {
-      box.checked = target.checked;
-    }
-  } else if (target.matches(".c-filters :is(select, [type=checkbox])")) {
-    target.form.requestSubmit();
-  }
+  if (target.matches(".c-filters :is(select, [type=checkbox])")) target.form.requestSubmit();
+});
+
+// The server ignores a second click, but the browser would drop the first one's answer for it.
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method !== "post") return;
+  if (form.ariaBusy) return event.preventDefault();
+  form.ariaBusy = "true";
+  setTimeout(() => (form.ariaBusy = null), PATIENCE_MS);
 });
 
 // The theme is kept where Unfold keeps its own, so that the admin's pages agree with these.
