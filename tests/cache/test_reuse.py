@@ -65,6 +65,7 @@ def test_values_that_only_python_calls_equal_are_kept_apart(runner, job):
     assert [each.output["summary"] for each in records] == [f"got {n!r}" for n in values]
 
 
+@pytest.mark.both_stores
 def test_equal_tasks_run_once(runner, job, calls):
     done, records = finish(runner, "cached.paid", [job(n=n % 2) for n in range(40)])
     assert sorted(calls()) == ["0", "1"]

@@ -39,6 +39,7 @@ def test_a_killed_process_is_replaced_and_its_runs_restart_before_their_lease_en
 
 
 @pytest.mark.parametrize("victims", ["supervisor", "all"])
+@pytest.mark.both_stores("all")
 def test_a_dead_hosts_runs_and_places_come_back_and_no_process_stays(
     host, client, journal, outcomes, setbacks, victims
 ):
@@ -119,6 +120,7 @@ def test_a_drain_finishes_what_it_can_and_hands_back_the_rest_uncharged(host, cl
     assert not Worker.live.exists()
 
 
+@pytest.mark.both_stores
 def test_a_second_signal_ends_the_drain(host, client, journal, setbacks):
     supervisor = host(drain=600)
     started = client.dispatch(journal.tasks("gated"))

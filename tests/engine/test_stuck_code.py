@@ -28,6 +28,7 @@ def test_a_run_that_blocks_the_loop_or_holds_the_gil_for_three_leases_runs_once(
     ],
     ids=["segfault", "exit", "hung thread", "hung loop"],
 )
+@pytest.mark.both_stores("exit")
 def test_a_bad_run_fails_at_its_cap_and_99_good_ones_complete(
     host, client, journal, outcomes, capability, fields, cause
 ):

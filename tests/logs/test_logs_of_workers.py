@@ -73,6 +73,7 @@ def texts(client, run):
     return [line.text for line in client.logs(run.run_id)]
 
 
+@pytest.mark.both_stores
 def test_a_hundred_runs_at_once_have_each_their_own_lines(client, worker):
     names = ("print.blocking", "print.awaiting")
     tasks = [{"capabilityName": names[n % 2], "input": f"<{n}>"} for n in range(100)]
@@ -127,6 +128,7 @@ def test_a_shared_helper_brings_no_other_tenants_text_and_awaited_ones_are_heard
     assert "was not waiting for" in notice
 
 
+@pytest.mark.both_stores
 def test_odd_characters_and_a_huge_line(client):
     run = finish(client, "print.texts", ["a\0b\ud800\r", "\n\r1%\r2%\n\n", "é" * 100_000, "!\n"])
     *short, first, notice, last, end = texts(client, run)
@@ -151,6 +153,7 @@ def test_each_failed_attempt_ends_with_its_traceback(client):
     assert lines == sorted(lines, key=lambda line: line.attempt)
 
 
+@pytest.mark.both_stores
 def test_half_a_secret_is_not_stored_while_the_rest_is_to_come(client, tmp_path):
     run = start(client, "print.halves", str(tmp_path / "gate"))
     assert eventually(lambda: texts(client, run)) == ["the key is ***"]
@@ -164,6 +167,7 @@ def test_an_attempt_that_times_out_has_its_last_line(client):
     assert texts(client, run) == ["just before", "The attempt ended: it timed out after 0.3 s"]
 
 
+@pytest.mark.both_stores
 def test_a_cancelled_attempt_keeps_what_it_prints_as_it_stops(client):
     run = start(client, "print.hanging")
     eventually(lambda: texts(client, run) == ["begun"])

@@ -39,6 +39,7 @@ def test_an_old_host_that_replaces_a_process_leaves_the_catalog_alone(deploy):
 
 
 @pytest.mark.parametrize("keyword", ["def", "async def"])
+@pytest.mark.both_stores("async")
 def test_runs_queued_before_a_deploy_need_the_new_codes_approval(client, deploy, journal, keyword):
     name = f"pay.queued_{len(keyword)}"
     old = deploy(name)

@@ -80,6 +80,7 @@ def refusal(call, *arguments, **options):
     return refused.value
 
 
+@pytest.mark.both_stores
 def test_a_question_takes_one_answer_that_fits(on):
     run_id = on.start("wait.refund", 0.1)
     question = asked(on, "How much, <b>really</b>?")
@@ -104,6 +105,7 @@ def test_a_question_takes_one_answer_that_fits(on):
     assert (late.code, late.status) == ("run_ended", 409)
 
 
+@pytest.mark.both_stores
 def test_replays_get_the_same_values_and_timeouts_in_order(on):
     run_id = on.start("wait.collect", [None, 0, 0.05, None, None, 60])
     on.signal(run_id, "other", "never received")
@@ -124,6 +126,7 @@ def test_a_loop_of_sleeps_needs_no_keys_and_spends_no_attempt(on):
 
 
 @pytest.mark.parametrize("group", [False, True])
+@pytest.mark.both_stores
 def test_each_task_goes_on_when_its_own_wait_ends(on, group):
     run_id = on.start("wait.together", group)
     asked(on, "Awake")
@@ -136,6 +139,7 @@ def test_each_task_goes_on_when_its_own_wait_ends(on, group):
     assert on.result().output == [[0, 1, 3], 4, 2]
 
 
+@pytest.mark.both_stores
 def test_a_receive_neither_stops_another_task_nor_misses_its_signal(client, worker):
     on = OnWorker(client)
     run_id = on.start("wait.stoppable")
@@ -145,6 +149,7 @@ def test_a_receive_neither_stops_another_task_nor_misses_its_signal(client, work
     assert (result.output, result.attempts) == ("enough", 1)
 
 
+@pytest.mark.both_stores
 def test_a_receive_that_a_step_cancelled_takes_no_later_signal(on):
     run_id = on.start("wait.interruptible")
     question = asked(on, "What next?")
@@ -153,6 +158,7 @@ def test_a_receive_that_a_step_cancelled_takes_no_later_signal(on):
     assert on.result().output == "go on"
 
 
+@pytest.mark.both_stores
 def test_receives_inside_steps_do_not_shift_the_later_ones(on):
     run_id = on.start("wait.in_steps")
     for value in range(4):
@@ -161,6 +167,7 @@ def test_receives_inside_steps_do_not_shift_the_later_ones(on):
     assert on.result().output == [0, 1, 2, 3]
 
 
+@pytest.mark.both_stores
 def test_code_that_swallows_the_parking_stores_nothing(on):
     run_id = on.start("wait.swallowing")
     on.parked()
@@ -230,6 +237,7 @@ def test_a_harness_has_deadlines_and_backoff():
     assert harness.result(run_id).status == "completed"
 
 
+@pytest.mark.both_stores
 def test_a_join_takes_since_and_status(on):
     on.start("wait.in_turn")
     assert on.result().output == [[1], [0, 1], [2]]

@@ -101,6 +101,8 @@ def processes(database, store, tmp_path):
     started = Processes(tmp_path, dict(os.environ), store)
     yield started
     started.close()
+    if store:  # its web process may still be registering a process that was killed
+        store.wait_for_registrations()
 
 
 @pytest.fixture

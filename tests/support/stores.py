@@ -1,6 +1,7 @@
 """Running a test on both stores: with workers that have the database, and with remote ones.
 
 Mark it `both_stores`. Its `processes.worker` then starts a remote worker for the tenant acme/prod.
+Given words, the mark adds only the cases whose ids have one of them.
 """
 
 import os
@@ -13,9 +14,7 @@ TENANT = "acme/prod"
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("both_stores") or (
-        os.environ.get("ALL_STORES") and "store" in metafunc.fixturenames
-    ):
+    if metafunc.definition.get_closest_marker("both_stores"):
         metafunc.parametrize("store", [None, "http"], ids=["postgres", "http"], indirect=True)
 
 
@@ -24,12 +23,12 @@ def is_on_http(item):
 
 
 def pytest_collection_modifyitems(items):
-    """A harness has no store."""
-    items[:] = [
-        each
-        for each in items
-        if not (is_on_http(each) and "harness" in each.callspec.params.values())
-    ]
+    def is_wanted(item):
+        only = item.get_closest_marker("both_stores").args
+        is_chosen = not only or any(each in item.callspec.id for each in only)
+        return is_chosen and "harness" not in item.callspec.id  # a harness has no store
+
+    items[:] = [each for each in items if not is_on_http(each) or is_wanted(each)]
 
 
 class RemoteStore:
@@ -52,6 +51,16 @@ class RemoteStore:
             "FANOUT_LEASE_SECONDS": "",
         }
         return self.server.url, environment | own
+
+    @staticmethod
+    def wait_for_registrations():
+        """Any that come later find no key."""
+        from fanout_apps.tenants.models import ApiKey, Tenant
+        from fanout_platform.db.transactions import Lock, locked
+
+        ApiKey.all_tenants.all().delete()
+        with locked(*((Lock.CATALOG, each.id) for each in Tenant.objects.all())):
+            pass
 
 
 @pytest.fixture(scope="module")

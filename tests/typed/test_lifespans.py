@@ -127,6 +127,7 @@ def served(processes, tmp_path):
     return source, lambda: notes.read_text().split()[::2]
 
 
+@pytest.mark.both_stores
 def test_a_process_enters_them_once_and_leaves_them_after_its_drain(processes, served, client):
     source, notes = served
     supervisor = processes.worker(source)

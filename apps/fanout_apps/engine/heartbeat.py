@@ -27,6 +27,7 @@ class Heartbeat(ctypes.Structure):
         ("beat", ctypes.c_double),  # when its event loop last turned
         ("watched", ctypes.c_double),  # when its watchdog last found no need for outside help
         ("fenced_at_beat", ctypes.c_double),  # `fenced` is valid only while `beat` equals this
+        ("has_runs", ctypes.c_bool),  # if not, it has heard of none of the runs that it holds
         ("stuck", ctypes.c_bool),  # it has code that only its exit can stop
         ("retiring", ctypes.c_bool),  # it claims nothing more, and exits after its last run
         ("drain_by", ctypes.c_double),  # when it will be killed, or 0 if it is not draining

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from importlib import import_module
 from typing import NoReturn
 
@@ -131,6 +132,7 @@ async def _serve(
     isolated: bool,
 ) -> None:
     claimer = Claimer(store, capabilities, heartbeat.executing, isolated=isolated)
+    claimer.before_start = partial(setattr, heartbeat, "has_runs", True)
     await store.connect()
     ticking = _tick(claimer, Watchdog(claimer.slots, heartbeat), heartbeat, supervisor)
     loops = [ticking, claimer.run(), settle_forever(claimer.slots, store)]
@@ -150,6 +152,7 @@ async def _tick(
     slots = claimer.slots
     while os.getppid() == supervisor:
         watchdog.beat()
+        heartbeat.has_runs = bool(slots.active)
         slots.enforce_stops()
         if not heartbeat.stuck and slots.is_stuck:
             logger.warning("Worker %d has code that will not stop, and asks to retire", os.getpid())

@@ -51,6 +51,7 @@ def nested(inner, **job):
     ],
     ids=["many", "nested", "tenant's limit", "shared limit", "rate"],
 )
+@pytest.mark.both_stores("many", "limit")
 def test_a_higher_priority_gets_every_free_slot(client, tenant, runs, backlog, urgent, limits):
     admin.limits(tenant.organization.name, **limits)
     for each in backlog:
@@ -62,6 +63,7 @@ def test_a_higher_priority_gets_every_free_slot(client, tenant, runs, backlog, u
 
 
 @pytest.mark.parametrize("how", ["dispatched", "raised", "others lowered"])
+@pytest.mark.both_stores("dispatched")
 def test_a_tree_keeps_its_slot_from_one_run_to_the_next(client, runs, how):
     """Any slot that went to the backlog would never come back."""
     backlog = client.dispatch(runners(*[FOR_EVER] * 10))

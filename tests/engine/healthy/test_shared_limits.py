@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from fanout_apps.fanouts.models import Throttle
 from fanout_apps.tenants.accounts import Limits, set_limits
 from fanout_platform import Client
@@ -13,6 +15,7 @@ def codes(client, started):
     return [reason.code for reason in client.explain(started.fanout_id).reasons]
 
 
+@pytest.mark.both_stores
 def test_max_parallel_is_exact_across_workers(client, outcomes, journal):
     started = client.dispatch(journal.tasks("gated", 60, linger=0.05), max_parallel=11)
     journal.wait_for("start", 11)
@@ -41,6 +44,7 @@ def test_a_tenants_concurrency_holds_across_fanouts_and_spares_others(
     assert journal.peak() == 2
 
 
+@pytest.mark.both_stores
 def test_no_period_has_more_starts_than_the_rate(client, outcomes, journal):
     runs = outcomes(client.dispatch(journal.tasks("gated.rated", 10, seconds=0)))
     starts = sorted(run.started_at for run in runs)
@@ -65,6 +69,7 @@ def test_a_deferral_spends_no_try_until_there_have_been_a_hundred(client, outcom
     assert endless.error_reason == "gave up after 100 deferrals"
 
 
+@pytest.mark.both_stores
 def test_a_deadline_ends_a_deferred_run(client):
     job = {"times": 1, "after": 600}
     assert (
@@ -80,6 +85,7 @@ def test_a_hold_keeps_back_every_run_under_the_limit_key(client, outcomes):
     assert outcomes(refused)[0].output == "through"
 
 
+@pytest.mark.both_stores
 def test_a_budget_stops_new_starts_and_retry_raises_it(client, outcomes, journal):
     tasks = journal.tasks("gated", 6, seconds=0, cost=0.5)
     started = client.dispatch(tasks, max_parallel=1, max_cost_usd=1)

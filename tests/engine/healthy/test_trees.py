@@ -10,16 +10,19 @@ def statuses(client, started):
     return [node.status for node in client.tree(started.fanout_id).fanouts]
 
 
+@pytest.mark.both_stores
 def test_a_parent_gets_every_page_of_its_children(client, outcomes, tenant):
     set_limits(tenant.organization.name, Limits(width=150))
     [run] = outcomes(client.map("parent", [{"tasks": tasks(150)}]))
     assert run.output == [str(n) for n in range(150)]
 
 
+@pytest.mark.both_stores
 def test_a_parent_can_join_several_fanouts_from_a_task_group(client, outcomes):
     assert outcomes(client.map("parent.of_two", [None]))[0].output == ["a", "b"]
 
 
+@pytest.mark.both_stores
 def test_a_waiting_parent_holds_no_place_under_a_limit(client, outcomes, tenant):
     set_limits(tenant.organization.name, Limits(concurrency=1))
     assert outcomes(client.map("parent.alone", [2]))[0].status == "completed"
@@ -41,6 +44,7 @@ def test_a_runaway_tree_stops_at_exactly_the_cap_with_an_error_it_can_catch(
     assert any(each.startswith('"descendants_exceeded') and remedy in each for each in outputs)
 
 
+@pytest.mark.both_stores
 def test_cancelling_a_growing_tree_starts_nothing_more_and_orphans_nothing(client, journal, tenant):
     set_limits(tenant.organization.name, Limits(depth=100, descendants=1_000_000))
     started = client.dispatch(journal.tasks("growing"))
@@ -67,6 +71,7 @@ def test_a_deadline_stops_the_tree_and_keeps_what_finished(client, outcomes, jou
     assert [child.status for child in below.children] == ["cancelled", "completed"]
 
 
+@pytest.mark.both_stores
 def test_retry_redoes_only_what_failed_in_a_tree_and_keeps_steps(client, outcomes, journal):
     nested = journal.tasks("stepping", value=None) + journal.tasks("gated", seconds=0)
     started = client.map("parent", [{"tasks": nested}])
@@ -79,6 +84,7 @@ def test_retry_redoes_only_what_failed_in_a_tree_and_keeps_steps(client, outcome
 
 
 @pytest.mark.parametrize("as_model", [False, True])
+@pytest.mark.both_stores
 def test_a_delegating_run_ends_with_its_fanouts_outcome(client, journal, as_model):
     nested = [*tasks(1), {"capabilityName": "test.fail", "input": "no"}]
     job = journal.tasks("delegating", tasks=nested, as_model=as_model)
@@ -97,6 +103,7 @@ def test_a_delegating_run_fails_with_all_its_children_until_a_retry(client, outc
     assert len(journal.noted("ran")) == 1
 
 
+@pytest.mark.both_stores
 def test_a_pointer_to_another_runs_fanout_is_only_data(client, journal):
     unfinished = client.dispatch(journal.tasks("gated")).fanout_id
     done = client.map("test.echo", [{"delegatedFanoutId": unfinished}], wait_seconds=60)

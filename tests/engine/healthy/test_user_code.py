@@ -24,6 +24,7 @@ AWKWARD = [
 
 
 @pytest.mark.parametrize("name", ["test.echo", "test.sync_echo"])
+@pytest.mark.both_stores
 def test_any_json_comes_back_unchanged_with_a_valid_summary(client, outcomes, name):
     started = client.map(name, AWKWARD)
     runs = outcomes(started)
@@ -35,6 +36,7 @@ def test_any_json_comes_back_unchanged_with_a_valid_summary(client, outcomes, na
     assert summaries[:3] == ["nul ? byte", "lone ? surrogate", "x" * 278 + "😀…"]
 
 
+@pytest.mark.both_stores
 def test_awkward_errors_settle_with_the_rest_of_their_batch(client):
     done = client.map("test.fail", ["\0", "\ud800", "😀" * 300], wait_seconds=60)
     assert [child.error_reason for child in done.children] == [
@@ -61,6 +63,7 @@ def test_huge_errors_leave_the_aggregate_small(client):
         ("bottomless", "100 levels"),
     ],
 )
+@pytest.mark.both_stores("NaN", "deep")
 def test_an_output_that_cannot_be_stored_fails_its_run_once(client, outcomes, name, cause):
     tasks = [{"capabilityName": each, "input": name} for each in ("bad.output", "test.echo")]
     bad, good = outcomes(client.dispatch(tasks))
@@ -69,6 +72,7 @@ def test_an_output_that_cannot_be_stored_fails_its_run_once(client, outcomes, na
 
 
 @pytest.mark.parametrize("capability", ["bad.raise", "bad.raise_async"])
+@pytest.mark.both_stores
 def test_any_exception_fails_only_its_own_run(client, outcomes, capability):
     names = ["SystemExit", "KeyboardInterrupt", "CancelledError", "GeneratorExit", "Unprintable"]
     for run in outcomes(client.map(capability, [*names, "StopIteration"])):
@@ -85,12 +89,14 @@ def test_any_exception_fails_only_its_own_run(client, outcomes, capability):
         ("bad.blocking_context", "await ctx.aprogress"),
     ],
 )
+@pytest.mark.both_stores
 def test_a_mistake_fails_its_run_with_the_cause(client, outcomes, capability, cause):
     [run] = outcomes(client.map(capability, [None]))
     assert (run.status, run.attempts) == ("failed", 1)
     assert cause in run.error_reason
 
 
+@pytest.mark.both_stores
 def test_models_are_converted_both_ways(client, outcomes):
     runs = outcomes(client.map("typed", [{"item": "tea"}, Order(item="jam", count=2)]))
     assert [run.output for run in runs] == [
@@ -99,6 +105,7 @@ def test_models_are_converted_both_ways(client, outcomes):
     ]
 
 
+@pytest.mark.both_stores
 def test_a_context_knows_its_run_and_reads_its_siblings(client, outcomes, tenant):
     tasks = [{"capabilityName": name, "input": "first"} for name in ("test.echo", "curious")]
     _, run = outcomes(client.dispatch(tasks, max_parallel=1))
@@ -112,6 +119,7 @@ def test_no_context_passes_from_one_tenants_run_to_the_next(capability):
         assert {child.summary for child in done.children} == {f"RuntimeError: {name} found [None]"}
 
 
+@pytest.mark.both_stores
 def test_an_async_run_is_stopped_at_its_timeout_and_counts_as_lost(client, outcomes, journal):
     [run] = outcomes(client.dispatch(journal.tasks("gated.briefly")))
     assert (run.status, run.attempts) == ("failed", 2)
@@ -125,6 +133,7 @@ def test_swallowing_a_cancellation_does_not_make_a_success(client, outcomes, jou
 
 
 @pytest.mark.parametrize("capability", ["gated", "polite"])
+@pytest.mark.both_stores
 def test_running_code_is_told_of_a_cancel(client, outcomes, journal, capability):
     started = client.dispatch(journal.tasks(capability, 3))
     journal.wait_for("start", 3)

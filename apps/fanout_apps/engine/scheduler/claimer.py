@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterable, MutableSequence
+from collections.abc import Callable, Iterable, MutableSequence
 from contextlib import suppress
 
 from fanout_apps.engine.connection import Outage
@@ -34,6 +34,7 @@ class Claimer:
         self.lookups = KeyFinder(store, {} if isolated else capabilities, self.wake)
         self.source = store.source(self, capabilities)
         self.slots = Slots(executing, self.running, self.source.on_room)
+        self.before_start: Callable[[], None] = lambda: None
         self._poll_at = 0.0
 
     async def run(self) -> None:
@@ -82,6 +83,7 @@ class Claimer:
         return self.slots.pacer.most(self.capabilities[capability])
 
     def start(self, row: Claimed) -> None:
+        self.before_start()
         self.slots.start(attempts_in(row, self.capabilities[row.capability_id], self.store))
 
     def running_roots(self) -> Iterable[int]:

@@ -84,7 +84,8 @@ class WorkerProcess:
     def free_runs(self) -> None:
         """Put back what a dead process held."""
         runs, take_back = self.link.held_by(self.id), partial(self.link.take_back, self.id)
-        if self.heartbeat.stage == Stage.DONE or self.cleared_at:
+        # A server may claim for a remote process's long poll just as that process dies.
+        if self.heartbeat.stage == Stage.DONE or self.cleared_at or not self.heartbeat.has_runs:
             take_back(runs, Kind.UNSTARTED, "its worker exited before it heard of the claim")
         elif self.wedged:
             for timeout in {run.overdue_timeout for run in runs if run.overdue_timeout}:

@@ -130,8 +130,9 @@ def begin_claim(worker: UUID, number: int) -> Query[NoRow]:
 
 
 def may_go_on_claiming(worker: UUID, number: int) -> Query[NoRow]:
-    """Gives a row while this is the worker's latest claim, and its key is still valid."""
-    return SQL.query("may_go_on_claiming", NoRow, worker=worker, number=number)
+    """Gives a row while this is the latest claim of a worker that is alive, with a valid key."""
+    lease = settings.FANOUT_LEASE_SECONDS
+    return SQL.query("may_go_on_claiming", NoRow, worker=worker, number=number, lease=lease)
 
 
 def holdings(worker: UUID) -> Query[Holding]:

@@ -27,8 +27,10 @@ WHERE id = %(worker)s AND last_claim < %(number)s AND ended_at IS NULL
 RETURNING set_config('synchronous_commit', 'off', true) AS commits
 
 -- name: may_go_on_claiming
+-- A host that has fallen silent may have left its connection open, and would lose what it got.
 SELECT w.id FROM fanout_worker w JOIN fanout_key k ON k.public_id = w.key_id
 WHERE w.id = %(worker)s AND w.last_claim = %(number)s AND w.ended_at IS NULL
+  AND w.seen_at > now() - make_interval(secs => %(lease)s / 3.0)
   AND k.revoked_at IS NULL AND (k.expires_at IS NULL OR k.expires_at > now())
 
 -- name: holdings
