@@ -198,12 +198,12 @@ LIST = Operation(
 
 OPERATIONS = (START, GET, CANCEL, RETRY, LIST)
 
-# Only `Context` calls this, so no interface serves it.
+# Only `Context` calls this. REST serves it for remote workers, and no other interface does.
 PREVIOUS = Operation(
     name="agent.execution.previous",
-    command="",
+    command="previous",
     verb="GET",
-    path="",
+    path="/v1/runs/{run_id}/previous",
     description="Get the counts of the stage before the one that a run is in.",
     request=RunRequest,
     reply=Counts,

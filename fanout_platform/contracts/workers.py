@@ -123,16 +123,19 @@ class Retired(Reply):
     pass
 
 
-class ClaimRequest(WorkerRequest):
-    number: int = Field(ge=1, le=2**53, description="Higher than that of its last claim.")
+class Wanted(Request):
     slots: Whole = Field(description="Take this many at most.")
-    wait_seconds: float = Field(0, ge=0, le=LONGEST_CLAIM_SECONDS)
     most: dict[str, Whole] = Field(
         {}, max_length=MOST_CAPABILITIES, description="Lower limits, by capability. 0 is none."
     )
     lookups: dict[str, Whole] = Field(
         {}, max_length=MOST_CAPABILITIES, description="How many to take, by cached capability."
     )
+
+
+class ClaimRequest(Wanted, WorkerRequest):
+    number: int = Field(ge=1, le=2**53, description="Higher than that of its last claim.")
+    wait_seconds: float = Field(0, ge=0, le=LONGEST_CLAIM_SECONDS)
 
 
 class ClaimedAttempt(Reply):
@@ -222,11 +225,16 @@ AnyOutcome = Annotated[
 
 class SettleRequest(WorkerRequest):
     outcomes: list[AnyOutcome] = Field(min_length=1, max_length=MOST_IN_MESSAGE, fail_fast=True)
+    claim: Wanted | None = Field(None, description="Then claim, with no wait.")
 
     @model_validator(mode="after")
     def _attempts_differ(self) -> Self:
         _check_distinct("outcomes", [each.attempt_id for each in self.outcomes])
         return self
+
+
+class SettleAnswers(Answers):
+    claimed: ClaimedAttempts | None = None
 
 
 def _check_distinct(field: str, names: list[str]) -> None:
@@ -283,7 +291,11 @@ JOURNAL = _operation(
     "Store or read attempts' entries.",
 )
 SETTLE = _operation(
-    "settle", "POST /{worker_id}/settle", SettleRequest, Answers, "Say how attempts have ended."
+    "settle",
+    "POST /{worker_id}/settle",
+    SettleRequest,
+    SettleAnswers,
+    "Say how attempts have ended.",
 )
 
 OPERATIONS: tuple[Operation[Any], ...] = (REGISTER, HEARTBEAT, HELD, RETIRE, CLAIM, JOURNAL, SETTLE)

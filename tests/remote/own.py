@@ -22,6 +22,11 @@ async def thrifty(_, ctx):
     return await ctx.backend.aappend(BudgetLeft())
 
 
+@capability("own.later")
+def later(_, ctx):
+    return [child.summary for child in ctx.previous().children]
+
+
 @capability("own.unfit")
 def unfit(_, ctx):
     ctx.dispatch([{"capabilityName": "test.echo", "input": {"when": object()}}])

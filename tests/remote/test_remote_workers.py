@@ -11,8 +11,9 @@ from fanout_apps.fanouts.models import Event, Fanout, Run
 from fanout_platform import admin
 from tests.chaos.relay import Relay
 from tests.engine.conftest import journal, outcomes, setbacks  # noqa: F401 (fixtures)
+from tests.support.by_hand import tasks
 from tests.support.fixtures import CAPABILITIES, emptied_afterwards
-from tests.support.processes import FANOUT, Processes, family, free_port, is_gone
+from tests.support.processes import FANOUT, Processes, family, free_port, is_gone, kill
 from tests.support.stores import TENANT, new_tenant
 from tests.support.waiting import eventually
 
@@ -100,6 +101,14 @@ def test_lost_replies_repeat_nothing(client, relay, journal, outcomes, setbacks)
     [run] = outcomes(spending)
     assert (run.status, run.attempts, run.cost_usd) == ("completed", 1, 1)
     assert (len(journal.noted("start")), setbacks(spending)) == (1, [])
+
+
+def test_a_stage_is_remote_while_its_execution_is_the_installations(client, processes):
+    local = processes.worker()
+    stages = [{"tasks": tasks(2)}, {"tasks": tasks(1, "own.later")}]
+    done = client.executions.start(stages, wait_seconds=60)
+    kill(family(local))
+    assert [run.output for run in client.results(done.stages[1].fanout_id)] == [["0", "1"]]
 
 
 def test_the_web_process_fires_schedules(client):

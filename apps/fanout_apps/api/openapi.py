@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import models_json_schema
 
 from fanout_apps.api.replies import FORMATS, PROBLEM_JSON
-from fanout_platform.contracts import OPERATIONS, workers
+from fanout_platform.contracts import OPERATIONS, executions, workers
 from fanout_platform.contracts.base import (
     EVENT_STREAM,
     JSON_LINES,
@@ -20,7 +20,7 @@ from fanout_platform.contracts.base import (
     not_null,
 )
 
-SERVED: tuple[Operation[Any], ...] = (*OPERATIONS, *workers.OPERATIONS)
+SERVED: tuple[Operation[Any], ...] = (*OPERATIONS, executions.PREVIOUS, *workers.OPERATIONS)
 REFUSALS = {
     "400": "The request is wrong, or past a limit.",
     "401": "The key is missing, unknown, expired or revoked.",

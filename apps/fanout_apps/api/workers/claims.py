@@ -19,7 +19,7 @@ from fanout_apps.fanouts.transitions.remote import RemoteWorker
 from fanout_apps.fanouts.transitions.settle import Outcome, Parking
 from fanout_platform.contracts.journal import attempt_id
 from fanout_platform.contracts.limits import LARGEST_CLAIM
-from fanout_platform.contracts.workers import ClaimRequest
+from fanout_platform.contracts.workers import Wanted
 from fanout_platform.data import payloads
 from fanout_platform.errors import Conflict
 from fanout_platform.sdk.outcomes import Parked
@@ -82,10 +82,10 @@ class Session:
         return self._turn.locked()
 
     async def claim(
-        self, request: ClaimRequest, deadline: float, cutoff: Cutoff
+        self, request: Wanted, cutoff: Cutoff, number: int, deadline: float
     ) -> tuple[list[Claimed], list[Lookups]]:
         """Gives nothing at the deadline, or once a later claim has taken its place."""
-        is_current = remote.may_go_on_claiming(self.worker.id, request.number)
+        is_current = remote.may_go_on_claiming(self.worker.id, number)
         cutoff.wake = self.wake
         self.wake.set()  # for an earlier claim that still waits
         async with self._turn:

@@ -78,15 +78,23 @@ async def retire(call: Call, request: workers.WorkerRequest) -> str:
 
 
 async def claim(call: Call, request: workers.ClaimRequest) -> str:
-    desk, caller, cutoff = call
+    desk, caller, _ = call
     worker = await desk.worker(caller, request.worker_id)
     if not await desk.store.run(remote.begin_claim(worker.id, request.number)):
         if not (await desk.store.run(remote.workers_of_key([worker.id], caller.actor)))[0].ids:
             raise remote.unknown_worker()
         raise repeated("A claim with this number or a higher one")
-    session, deadline = desk.session(worker), time.monotonic() + request.wait_seconds
+    deadline = time.monotonic() + request.wait_seconds
+    return await _claim(call, worker, request, request.number, deadline)
+
+
+async def _claim(
+    call: Call, worker: RemoteWorker, wanted: workers.Wanted, number: int = 0, deadline: float = 0
+) -> str:
+    desk, caller, cutoff = call
+    session = desk.session(worker)
     while True:
-        rows, lookups = await session.claim(request, deadline, cutoff)
+        rows, lookups = await session.claim(wanted, cutoff, number, deadline)
         withheld = {}
         if claims.needs_vetting(worker, rows):
             withheld = await desk.in_thread(caller, claims.vet, worker, rows)
@@ -204,7 +212,10 @@ async def settle(call: Call, request: workers.SettleRequest) -> str:
         await store.note_stopped(stopped)
     if left := [*stopped, *(each.run for each in outcomes.values())]:
         await desk.release(worker, left)
-    return _answers(answers)
+    reply = _answers(answers)
+    if request.claim and not desk.session(worker).is_claiming:
+        return f'{reply.removesuffix("}")},"claimed":{await _claim(call, worker, request.claim)}}}'
+    return reply
 
 
 def _outcome(sent: workers.AnyOutcome, key: AttemptKey) -> Outcome:

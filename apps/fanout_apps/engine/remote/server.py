@@ -51,41 +51,46 @@ class Server:
     def read(self, operation: Operation[R], request: Request) -> R:
         return cast(R, _paced(self._transport.call, operation, request))
 
-    def send_batch(
-        self, operation: Operation[Any], worker: UUID, body: str, items: int
-    ) -> list[Json | FanoutError]:
-        """The answer to each item, or its refusal."""
+    def send_batch(self, operation: Operation[Any], worker: UUID, body: str, items: int) -> Json:
+        """The reply, in whose `answers` each refusal is an error."""
         try:
-            answers = self.call(operation, worker, body)["answers"]
+            reply: Json = self.call(operation, worker, body)
         except FanoutError as refusal:
             if refusal.code not in OF_EACH_ITEM:
                 raise
-            return [from_problem(refusal.as_problem()) for _ in range(items)]
-        return [from_problem(each["refusal"]) if "refusal" in each else each for each in answers]
+            reply = {"answers": [{"refusal": refusal.as_problem()}] * items}
+        answers = [from_problem(e["refusal"]) if "refusal" in e else e for e in reply["answers"]]
+        return reply | {"answers": answers}
 
-    def settle(self, worker: UUID, outcomes: Sequence[Outcome]) -> None:
-        """One that is refused as unfit fails its run, which would otherwise be held for ever."""
+    def settle(
+        self, worker: UUID, outcomes: Sequence[Outcome], claim: Json | None = None
+    ) -> Json | None:
+        """Gives what the `claim` took, if it was made.
+
+        An outcome that is refused as unfit fails its run, which would otherwise be held for ever.
+        """
         if len(outcomes) > workers.MOST_IN_MESSAGE:
             return self._settle_halves(worker, outcomes)
-        body = f'{{"outcomes":[{",".join(map(_as_json, outcomes))}]}}'
+        listed = ",".join(map(_as_json, outcomes))
+        body = f'{{"outcomes":[{listed}],"claim":{payloads.dumps(claim)}}}'
         try:
-            answers = self.send_batch(workers.SETTLE, worker, body, len(outcomes))
+            reply = self.send_batch(workers.SETTLE, worker, body, len(outcomes))
         except FanoutError as refusal:
             if refusal.status not in UNFIT:
                 raise
             if len(outcomes) > 1:
                 return self._settle_halves(worker, outcomes)
-            answers = [refusal]
-        for outcome, answer in zip(outcomes, answers, strict=True):
+            reply = {"answers": [refusal]}
+        for outcome, answer in zip(outcomes, reply["answers"], strict=True):
             if isinstance(answer, FanoutError) and answer.status in UNFIT:
                 cause = f"The server refused its outcome: {answer}"
                 failure = _as_json(Setback(*outcome[:2], Kind.INVALID, cause))
                 self.send_batch(workers.SETTLE, worker, f'{{"outcomes":[{failure}]}}', 1)
-        return None
+        return reply.get("claimed")
 
-    def _settle_halves(self, worker: UUID, outcomes: Sequence[Outcome]) -> None:
+    def _settle_halves(self, worker: UUID, outcomes: Sequence[Outcome]) -> Json | None:
         self.settle(worker, outcomes[: len(outcomes) // 2])
-        self.settle(worker, outcomes[len(outcomes) // 2 :])
+        return self.settle(worker, outcomes[len(outcomes) // 2 :])
 
 
 def _paced(function: Callable[..., T], *arguments: Any) -> T:

@@ -7,21 +7,17 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import partial, update_wrapper
-from itertools import groupby
-from operator import itemgetter
 from typing import Any, TypeVar
-from uuid import UUID
 
 from fanout_apps.engine.connection import RECONNECT_SECONDS, Outage
-from fanout_apps.engine.heartbeat import TICK_SECONDS
 from fanout_apps.engine.journal import Answer, Cancellable, Journal, Waiter
 from fanout_apps.engine.log_shipper import LogShipper
+from fanout_apps.engine.remote.poller import LongPoller
 from fanout_apps.engine.remote.server import PATIENCE_SECONDS, Server
-from fanout_apps.engine.scheduler.picker import POLL_SECONDS, Taker
+from fanout_apps.engine.scheduler.picker import Taker
 from fanout_apps.engine.store import WRITERS, process_name, size_of, unheard_of
-from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.cache.lookups import Keyed, Lookups
-from fanout_apps.fanouts.transitions.claim import Claimant, Claimed
+from fanout_apps.fanouts.cache.lookups import Keyed
+from fanout_apps.fanouts.transitions.claim import Claimant
 from fanout_apps.fanouts.transitions.journal import AttemptKey
 from fanout_apps.fanouts.transitions.leases import HeldOrStopping
 from fanout_apps.fanouts.transitions.settle import Outcome, Parking
@@ -46,9 +42,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 Item = tuple[AttemptKey, Entry[Any], Caller | None]
 
-IDLE_SECONDS = 20  # the long poll of a process that holds nothing
 THREADS = 8  # for a claim, a settle, and answers to lookups
-ONLY_TENANT = 1  # it stands for the tenant's key, which the worker is not told
 
 
 class HttpStore:
@@ -111,14 +105,15 @@ class HttpStore:
     async def connect(self) -> None:
         """Connections are opened as they are needed."""
 
-    def source(self, taker: Taker, capabilities: dict[int, Capability]) -> "LongPoller":
-        return LongPoller(self, taker, {each.name: key for key, each in capabilities.items()})
+    def source(self, taker: Taker, capabilities: dict[int, Capability]) -> LongPoller:
+        by_name = {each.name: key for key, each in capabilities.items()}
+        self._poller = LongPoller(self.server, self.claimant.worker, self.ask, taker, by_name)
+        return self._poller
 
     async def held(self) -> list[HeldOrStopping]:
-        reply = await self.ask(self.server.call, workers.HELD, self.claimant.worker)
         held = [
             HeldOrStopping(*parse_attempt_id(each["attemptId"]), each["stopping"])
-            for each in reply["attempts"]
+            for each in await self._poller.held()
         ]
         self.last_held = {each.id: each.attempts for each in held}
         return held
@@ -153,7 +148,7 @@ class HttpStore:
     async def settle(self, outcomes: Sequence[Outcome]) -> None:
         # The cache has already settled an attempt that parks on nothing.
         if real := [o for o in outcomes if not isinstance(o, Parking) or o.awaited or o.waits]:
-            await self.ask(self.server.settle, self.claimant.worker, real)
+            await self._poller.settle(real)
 
     async def ask(self, function: Callable[..., T], *arguments: Any) -> T:
         try:
@@ -191,89 +186,13 @@ class HttpStore:
         except (TypeError, ValueError, RecursionError):
             wire.name_the_unfit(sent[0].get("request", {}))  # a batch is halved until it is alone
             raise
-        answers = self.server.send_batch(workers.JOURNAL, self.claimant.worker, body, len(sent))
-        return [_result(item[1], answer) for item, answer in zip(items, answers, strict=True)]
+        reply = self.server.send_batch(workers.JOURNAL, self.claimant.worker, body, len(sent))
+        return [
+            _result(item[1], answer) for item, answer in zip(items, reply["answers"], strict=True)
+        ]
 
 
 def _result(entry: Entry[Any], answer: Json | FanoutError) -> Any:
     if isinstance(answer, FanoutError):
         return False if answer.code == REPEATED else answer
     return CARRIERS[type(entry)].result(answer)
-
-
-class LongPoller:
-    """The server listens and polls for the process, for as long as one of its claims waits."""
-
-    knows_of_work = False
-
-    def __init__(self, store: HttpStore, taker: Taker, capabilities: dict[str, int]) -> None:
-        self._store, self._taker, self._capabilities = store, taker, capabilities
-        self._claims, self._is_idle = 0, False
-
-    async def listen(self) -> None:
-        await asyncio.Future()
-
-    async def poll(self) -> None:
-        self._is_idle = not (self._store.last_held or self._taker.isolated)
-
-    def on_room(self) -> None:
-        self._taker.wake.set()
-
-    async def claim(self) -> bool:
-        self._taker.take_released()  # the server knows of them from their settles
-        if not (wanted := self._wanted()):
-            return False
-        # The claim loop must come back in time to hear of cancels, and when it can take more.
-        was_idle, self._is_idle = self._is_idle, False
-        wait = IDLE_SECONDS if was_idle else POLL_SECONDS
-        if 0 in (wanted["slots"], *wanted["most"].values(), *wanted["lookups"].values()):
-            wait = 0
-        self._claims += 1
-        body = payloads.dumps(wanted | {"number": self._claims, "waitSeconds": wait})
-        store, seconds = self._store, wait + PATIENCE_SECONDS
-        asking = store.ask(store.server.call, workers.CLAIM, store.claimant.worker, body, seconds)
-        reply = asyncio.create_task(asking)
-        while not reply.done() and (self._taker.accepting or not was_idle):
-            await asyncio.wait([reply], timeout=TICK_SECONDS)
-        if reply.cancel() or not (reply.result() and self._taker.accepting):
-            return False  # what it has claimed and not started is given back, as if never heard of
-        return self._start(**reply.result())
-
-    def _wanted(self) -> Json | None:
-        taker, named = self._taker, self._capabilities.items()
-        slots, cached = taker.free, taker.lookups.capabilities
-        lookups = {name: taker.lookups.wants(key) for name, key in named if key in cached}
-        if not (slots or any(lookups.values())):
-            return None
-        counts = ((name, taker.most(key) if taker.wants(key) else 0) for name, key in named)
-        return {"slots": slots, "most": {k: n for k, n in counts if n < slots}, "lookups": lookups}
-
-    def _start(self, attempts: list[Json], lookups: list[Json], **_: object) -> bool:
-        for _key, lane in groupby(attempts, itemgetter("fanoutId", "capabilityName")):
-            self._taker.start(self._as_row(list(lane)))
-        for name, group in groupby(lookups, itemgetter("capabilityName")):
-            runs = {parse_attempt_id(e["attemptId"])[0]: payloads.dumps(e["input"]) for e in group}
-            row = Lookups(0, self._capabilities[name], 0, list(runs), list(runs.values()))
-            self._taker.lookups.start(row.capability_id, [row])
-        return bool(attempts or lookups)
-
-    def _as_row(self, lane: list[Json]) -> Claimed:
-        first = lane[0]
-        keys, secrets = zip(*(ids.parse_run_id(each["runId"]) or () for each in lane), strict=True)
-        return Claimed(
-            fanout_id=ids.fanout_key_of(keys[0]),
-            capability_id=self._capabilities[first["capabilityName"]],
-            last_position=0,
-            keys=list(keys),
-            secrets=list(secrets),
-            attempts=[each["attempt"] for each in lane],
-            delegated_to=[None] * len(lane),
-            inputs=[payloads.dumps(each["input"]) for each in lane],
-            tenant_id=ONLY_TENANT,
-            root_id=0,
-            uuid=UUID(first["fanoutId"].removeprefix("fan_")),
-            depth=first["depth"],
-            traceparent=first["traceparent"],
-            tenant=first["tenant"],
-            journal=None,
-        )
