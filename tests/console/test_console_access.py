@@ -25,7 +25,7 @@ from tests.console.world import (
 )
 
 UNTARGETED = {"sweep": "all", "create-tenant": "new"}
-FOR_SUPERUSERS = ("grant", "remove-member")
+FOR_SUPERUSERS = ("grant", "remove-member", "unlock")
 
 
 @pytest.fixture
@@ -136,6 +136,7 @@ def test_text_stays_text_on_every_page(reviewer, tenant, operator):
         f"executions/?name={given}&status={given}",
         f"approvals/?status={given}",
         f"tenants/?name={given}",
+        f"audit/?q={given}",
         f"fanouts/{world.fanout}/?label={given}&cause={given}&status={given}&from={given}",
         f"act/retry-runs/?id={world.fanout}&run={given}&next=/{given}",
     ]

@@ -3,25 +3,11 @@ import re
 import pytest
 from django.test import Client as Visitor
 
-from fanout_apps.console.models import AuditRecord
 from fanout_apps.tenants.callers import authenticate
 from fanout_apps.tenants.models import Tenant
 from fanout_platform.errors import Unauthorized
-from tests.console.world import REVIEWING, read, report
+from tests.console.world import REVIEWING, act, audited, read, report, secret_in
 from tests.support.by_hand import HandWorker
-
-
-def act(visitor, name, /, *targets, **form):
-    query = "&".join(f"id={each}" for each in targets)
-    return visitor.post(f"/admin/act/{name}/?{query}", form, follow=True)
-
-
-def audited():
-    return list(AuditRecord.objects.order_by("id").values_list("action", "target", "refused"))
-
-
-def secret_in(response):
-    return re.search('id="secret".*?>(.*?)<', response.text)[1]
 
 
 def test_an_action_waits_for_its_confirmation_and_is_audited(client, catalog, operator):
@@ -91,8 +77,11 @@ def test_an_execution_is_rejected_retried_and_cancelled(client, processes, opera
     assert "already rejected" in act(operator, "approve", started.approval_id).text
     act(operator, "retry", started.execution_id)
     assert at_rest().status == "waiting"
+    for address in (f"go/{started.execution_id}", f"act/approve/?id={at_rest().approval_id}"):
+        assert "rejected before by console:operator: not today" in read(operator, address)
     act(operator, "cancel", started.execution_id)
     assert at_rest().status == "cancelled"
+    assert "Cancelled by console:operator" in read(operator, f"go/{started.execution_id}")
 
 
 def test_a_key_is_shown_once_and_can_be_revoked(tenant, operator):

@@ -1,6 +1,7 @@
 """A tenant with one of everything in it, and the address of every page and action on those."""
 
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode
@@ -18,8 +19,10 @@ from fanout_platform.errors import LimitExceeded
 from fanout_platform.observability.masking import Masker
 from fanout_platform.observability.run_log import RunLog
 from fanout_platform.sdk.entries import Printed
+from tests.support.processes import free_port
 
 REVIEWING = Path(__file__).with_name("reviewing.py")
+NOBODY = f"http://127.0.0.1:{free_port()}/"
 HOSTILE = "\"'></title></svg></pre><img src=x onerror=alert(1)>\n[peer-result] \x1b[31m{{7*7}} =cmd"
 LISTS = [
     "",
@@ -98,9 +101,7 @@ def populate(tenant, text, width=1):
         approval=audit.approval_id,
         question=questions[0].public_id,
         key=create_key(tenant.name, "reader", name=text)[0].public_id,
-        webhook=webhooks.create(
-            tenant.name, "http://localhost/", ["execution.finished"]
-        ).webhook_id,
+        webhook=webhooks.create(tenant.name, NOBODY, ["execution.finished"]).webhook_id,
     )
 
 
@@ -124,7 +125,7 @@ def details(world):
 def actions(world):
     """By name: the address of each action that has a target, and a form that it accepts."""
     limits = {"width": 7, "depth": 3, "descendants": 250}
-    hook = {"url": "http://localhost/", "events": "execution.finished"}
+    hook = {"url": NOBODY, "events": "execution.finished"}
     return {
         name: (f"act/{name}/?{urlencode({'id': target})}", form)
         for name, target, form in [
@@ -141,6 +142,9 @@ def actions(world):
             ("create-key", world.tenant, {"role": "reader"}),
             ("revoke-key", world.key, {}),
             ("create-webhook", world.tenant, hook),
+            ("edit-webhook", world.webhook, hook),
+            ("test-webhook", world.webhook, {}),
+            ("resend-webhook", world.webhook, {}),
             ("delete-webhook", world.webhook, {}),
         ]
     }
@@ -154,3 +158,16 @@ def read(visitor, address, status=200):
     response = visitor.get(f"/admin/{address}", follow=True)
     assert response.status_code == status, address
     return response.text
+
+
+def act(visitor, name, /, *targets, **form):
+    query = "&".join(f"id={each}" for each in targets)
+    return visitor.post(f"/admin/act/{name}/?{query}", form, follow=True)
+
+
+def audited():
+    return list(AuditRecord.objects.order_by("id").values_list("action", "target", "refused"))
+
+
+def secret_in(response):
+    return re.search('id="secret".*?>(.*?)<', response.text)[1]

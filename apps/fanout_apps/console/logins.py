@@ -3,6 +3,7 @@
 from typing import Any
 from urllib.parse import unquote
 
+from django.apps import apps
 from django.conf import settings
 from django.contrib.admin import AdminSite
 from django.contrib.auth.views import redirect_to_login
@@ -35,6 +36,15 @@ def ask_to_log_in(request: HttpRequest, then: str) -> HttpResponse:
     if request.user.is_authenticated:  # the project's login might send them straight back
         raise PermissionDenied("Fanout's console is for staff.")
     return redirect_to_login(then, resolve_url(settings.LOGIN_URL))
+
+
+def locked_out() -> list[str]:
+    """The names that failed logins have locked at some address. A project has its own rules."""
+    if not (settings.FANOUT_STANDALONE and apps.is_installed("axes")):
+        return []
+    from fanout_apps.console.lockouts import locked_names
+
+    return locked_names()
 
 
 def address_of(*names: str) -> str | None:

@@ -32,6 +32,10 @@ class Membership(models.Model):
     def __str__(self) -> str:
         return str(self.organization)
 
+    @property
+    def powers(self) -> str:
+        return ", ".join(["read", *(name for name in PERMISSIONS if getattr(self, name))])
+
 
 class AuditRecord(models.Model):
     """One confirmed action on one thing, whether it was carried out or refused."""

@@ -3,7 +3,8 @@
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
-from django.db.models import Q, QuerySet
+from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import JSONObject
 from django.shortcuts import get_object_or_404
 
 from fanout_apps.console.models import Membership
@@ -81,9 +82,18 @@ class Viewer:
         uuid = ids.parse_fanout_id(public_id)
         return get_object_or_404(self.rows(Fanout), uuid=uuid)
 
+    def approvals(self) -> QuerySet[Approval]:
+        """Each with its run's `label`, and the last `rejection` of the same request, if any."""
+        earlier = Approval.all_tenants.filter(
+            run=OuterRef("run"), name=OuterRef("name"), id__lt=OuterRef("id"), status="rejected"
+        )
+        rejections = earlier.order_by("-id").values(why=JSONObject(by="decided_by", note="note"))
+        label = Run.all_tenants.filter(id=OuterRef("run")).values("label")
+        rows = self.rows(Approval).select_related("root")
+        return rows.annotate(label=Subquery(label), rejection=Subquery(rejections[:1]))
+
     def approval(self, public_id: str) -> Approval:
-        approvals = self.rows(Approval).select_related("root")
-        return get_object_or_404(approvals, uuid=ids.parse_uuid("apr", public_id))
+        return get_object_or_404(self.approvals(), uuid=ids.parse_uuid("apr", public_id))
 
     def question(self, public_id: str) -> Wait:
         asked = self.rows(Wait).filter(prompt__isnull=False).select_related("run")

@@ -7,6 +7,7 @@ import asyncio
 import hashlib
 import logging
 import re
+import secrets
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +39,7 @@ POLL_SECONDS = 0.5
 REPLY_SECONDS = 15
 HOLD_SECONDS = 2 * REPLY_SECONDS
 SENDERS_PER_WEBHOOK = 4
+UNREADABLE = "SSL_CERT_FILE cannot be read: {}"
 PRIVATE_AUTHORITY = ". If its authority is a private one, put that in SSL_CERT_FILE."
 
 
@@ -53,13 +55,13 @@ def message_for(webhook: Webhook, event_key: int) -> Message | None:
     if not (event and event.fanout):
         return None
     kind, data = _describe(event, event.fanout)
-    body = {
-        "type": kind,
-        "timestamp": event.at.isoformat().replace("+00:00", "Z"),
-        "data": {"tenant": event.tenant.name, **data},
-    }
     digest = hashlib.sha256(f"{webhook.secret} {event.id}".encode()).hexdigest()
-    return Message(f"msg_{digest[:32]}", payloads.dumps(body))
+    return _message(digest[:32], kind, event.at, {"tenant": event.tenant.name, **data})
+
+
+def _message(key: str, kind: str, at: datetime, data: dict[str, Any]) -> Message:
+    body = {"type": kind, "timestamp": at.isoformat().replace("+00:00", "Z"), "data": data}
+    return Message(f"msg_{key}", payloads.dumps(body))
 
 
 def _describe(event: Event, fanout: Fanout) -> tuple[str, dict[str, Any]]:
@@ -72,6 +74,22 @@ def _describe(event: Event, fanout: Fanout) -> tuple[str, dict[str, Any]]:
         return "execution.finished", data | references
     outcome = {"status": data["status"], "totalChildren": fanout.total}
     return "fanout.finished", {"fanoutId": fanout.public_id, **outcome, **references}
+
+
+def send_test(webhook: Webhook) -> str | None:
+    """Send one message now, past the queue, and return the error if that failed."""
+    data = {"tenant": webhook.tenant.name, "webhookId": webhook.public_id}
+    message = _message(secrets.token_hex(16), "webhook.test", datetime.now(UTC), data)
+
+    async def send() -> str | None:
+        try:
+            http = _client_for(webhook)
+        except OSError as unreadable:
+            return UNREADABLE.format(unreadable)
+        async with http:
+            return await _post(http, webhook, message)
+
+    return asyncio.run(send())
 
 
 def deliver_forever() -> None:
@@ -108,15 +126,10 @@ class Deliveries:
             logger.exception("A webhook could not be delivered")
 
     async def _deliver(self, webhook: Webhook) -> None:
-        import httpx2
-
-        from fanout_platform.client.http import route_options
-
         try:
-            route = route_options(webhook.url)
-            http = httpx2.AsyncClient(follow_redirects=False, timeout=None, **route)
+            http = _client_for(webhook)
         except OSError as unreadable:
-            await self._stored(_show_error, webhook, f"SSL_CERT_FILE cannot be read: {unreadable}")
+            await self._stored(_show_error, webhook, UNREADABLE.format(unreadable))
             return
         async with http:
             while taken := await self._stored(_take, webhook):
@@ -129,6 +142,14 @@ class Deliveries:
     async def _stored(self, function: Callable[..., T], *arguments: Any, **named: Any) -> T:
         call = borrowed_connection()(function)
         return await asyncio.wrap_future(self.database.submit(call, *arguments, **named))
+
+
+def _client_for(webhook: Webhook) -> "httpx2.AsyncClient":
+    import httpx2
+
+    from fanout_platform.client.http import route_options
+
+    return httpx2.AsyncClient(follow_redirects=False, timeout=None, **route_options(webhook.url))
 
 
 def _take(webhook: Webhook) -> tuple[Outbox, Message] | None:

@@ -1,4 +1,4 @@
-"""Actions on tenants, their limits, their keys and their webhooks."""
+"""Actions on tenants, their limits and their keys."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -21,11 +21,8 @@ from fanout_apps.console.actions.base import (
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts.catalog import matches
 from fanout_apps.fanouts.models import Capability
-from fanout_apps.telemetry import webhooks
-from fanout_apps.telemetry.models import Webhook
 from fanout_apps.tenants import accounts
 from fanout_apps.tenants.models import ApiKey, Organization, Tenant
-from fanout_platform.contracts.admin import EVENTS
 from fanout_platform.contracts.base import Role
 from fanout_platform.data.durations import FOREVER, spelled
 from fanout_platform.errors import Forbidden
@@ -73,16 +70,7 @@ class TenantForm(forms.Form):
     name = forms.CharField(help_text="ORG/WORKSPACE, as in acme/prod.")
 
 
-class WebhookForm(forms.Form):
-    url = forms.CharField(label="URL")
-    events = forms.MultipleChoiceField(
-        choices=[(each, each) for each in EVENTS],
-        initial=EVENTS,
-        widget=forms.CheckboxSelectMultiple,
-    )
-
-
-def _find_tenant(viewer: Viewer, name: str) -> Target:
+def find_tenant(viewer: Viewer, name: str) -> Target:
     tenant = viewer.tenant(name)
     return Target(name, name, tenant.organization_id, tenant)
 
@@ -95,10 +83,6 @@ def _find_organization(viewer: Viewer, name: str) -> Target:
 def _find_key(viewer: Viewer, public_id: str) -> Target:
     key = get_object_or_404(viewer.rows(ApiKey), public_id=public_id)
     return owned(viewer, key, public_id, key.name)
-
-
-def _find_webhook(viewer: Viewer, public_id: str) -> Target:
-    return owned(viewer, get_object_or_404(viewer.rows(Webhook), public_id=public_id), public_id)
 
 
 def _limits(organization: Organization) -> Fields:
@@ -128,7 +112,7 @@ def _set_limits(viewer: Viewer, organization: Organization, fields: Fields) -> D
     return Done(f"Changed {', '.join(changes)}.{caveat}")
 
 
-@Action("create-key", "Create key", "manage", _find_tenant, KeyForm)
+@Action("create-key", "Create key", "manage", find_tenant, KeyForm)
 def _create_key(viewer: Viewer, tenant: Tenant, fields: Fields) -> Done:
     """The key is shown once. Only its hash is stored."""
     role = Role(fields["role"])
@@ -160,16 +144,3 @@ def _create_tenant(viewer: Viewer, _: None, fields: Fields) -> Done:
     if Tenant.objects.filter(name=fields["name"]).exists():
         return Unchanged(f"{fields['name']} exists already, so nothing was made.")
     return Done(f"Made {accounts.create_tenant(fields['name'])}.")
-
-
-@Action("create-webhook", "Create webhook", "manage", _find_tenant, WebhookForm)
-def _create_webhook(viewer: Viewer, tenant: Tenant, fields: Fields) -> Done:
-    """The URL is told of these events. Its signing secret is shown once."""
-    made = webhooks.create(tenant.name, fields["url"], fields["events"])
-    return Done(f"Made the webhook {made.webhook_id}.", made.secret)
-
-
-@Action("delete-webhook", "Delete", "manage", _find_webhook, destructive=True, bulk=True)
-def _delete_webhook(viewer: Viewer, webhook: Webhook, fields: Fields) -> Done:
-    """Nothing more is sent to it, not even what is undelivered."""
-    return Done(f"Deleted, with {webhooks.delete(webhook.public_id).undelivered} undelivered.")

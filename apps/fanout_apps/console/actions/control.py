@@ -155,7 +155,7 @@ def _offer(label: str, perform: Perform, consequence: str, **options: Any) -> No
 
 
 def _offer_decision(decision: str, consequence: str, **options: Any) -> None:
-    options |= {"preview": "console/parts/proposal.html", "bulk": True}
+    options |= {"preview": "console/parts/decision.html", "bulk": True}
     label, consequence = decision.capitalize(), f"{consequence} A decision is final."
     action = Action(decision, label, "approve", _find_approval, NoteForm, consequence, **options)
     action(partial(_decide, decision))

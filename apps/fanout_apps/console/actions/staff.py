@@ -1,10 +1,11 @@
-"""Memberships. Only a superuser changes them, since they grant every other permission."""
+"""Memberships and locked logins. They are a superuser's, since they lead to every permission."""
 
 from django import forms
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.shortcuts import get_object_or_404
 
+from fanout_apps.console import logins
 from fanout_apps.console.actions.base import Action, Done, Fields, Target, Unchanged, always
 from fanout_apps.console.models import PERMISSIONS, Membership
 from fanout_apps.console.viewer import Viewer
@@ -41,11 +42,10 @@ def _grant(viewer: Viewer, _: None, fields: Fields) -> Done:
     if organization is None:
         raise NotFound("not_found", f"There is no organization {fields['organization']!r}.")
     granted = {name: fields[name] for name in PERMISSIONS}
-    whose = {"user": user, "organization_id": organization.id}
+    whose: Fields = {"user": user, "organization_id": organization.id}
     if Membership.objects.filter(**whose, **granted).exists():
         return Unchanged(f"{user.get_username()} had just that access already.")
-    Membership.objects.update_or_create(granted, **whose)
-    powers = ", ".join(["read", *(name for name in PERMISSIONS if granted[name])])
+    powers = Membership.objects.update_or_create(granted, **whose)[0].powers
     caveat = "" if getattr(user, "is_staff", False) else " It takes effect once they are staff."
     return Done(f"{user.get_username()} may {powers} in {organization}.{caveat}")
 
@@ -55,3 +55,14 @@ def _remove(viewer: Viewer, membership: Membership, fields: Fields) -> Done:
     """They no longer see this organization. Their login stays as it is."""
     membership.delete()
     return Done("Removed.")
+
+
+@Action("unlock", "Unlock", "superuser", lambda viewer, name: Target(name, name, row=name))
+def _unlock(viewer: Viewer, name: str, fields: Fields) -> Done:
+    """Its failed logins are forgotten, so it may try again at once, from any address."""
+    if name not in logins.locked_out():
+        return Unchanged("It was not locked, so nothing changed.")
+    from axes.utils import reset  # only Fanout's own settings install it
+
+    reset(username=name)
+    return Done("Unlocked.")

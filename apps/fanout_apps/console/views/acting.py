@@ -120,7 +120,7 @@ def _perform(
 def _with_labels(refusal: str, form: forms.Form) -> str:
     """An operation names fields as the API does, and the reader knows them by their labels."""
     for field in form.visible_fields():
-        name = re.escape(to_camel(field.name))
+        name = f"(?:{re.escape(field.name)}|{re.escape(to_camel(field.name))})"
         where = rf"\b{name}\b" if "_" in field.name else rf"(?:^|(?<=; )){name}(?=[:\[])"
         refusal = f"“{field.label}”".join(re.split(where, refusal))
     return refusal

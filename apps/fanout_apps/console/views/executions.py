@@ -13,7 +13,7 @@ from fanout_apps.console.stuck import stuck_fanouts
 from fanout_apps.console.viewer import PAYLOADS
 from fanout_apps.executions.models import Execution
 from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.models import Approval, Run
+from fanout_apps.fanouts.models import Approval, Event, Run
 from fanout_apps.fanouts.operations import invoke
 from fanout_platform.contracts.approvals import ApprovalStatus
 from fanout_platform.contracts.fanouts import ExecutionStatus, FanoutRequest
@@ -46,7 +46,7 @@ def execution(request: Request, public_id: str) -> HttpResponse:
     row = get_object_or_404(viewer.rows(Execution), uuid=ids.parse_uuid("exe", public_id))
     driver = viewer.rows(Run).defer(*PAYLOADS).get(id=row.driver_key)
     reasons = invoke(viewer.caller(row.tenant_id), EXPLAIN, FanoutRequest(fanout_id=public_id))
-    asked = viewer.rows(Approval).filter(root=row, superseded=False)
+    asked = viewer.approvals().filter(root=row)
     return show(
         request,
         "execution",
@@ -59,13 +59,20 @@ def execution(request: Request, public_id: str) -> HttpResponse:
         stages=row.stages().select_related("root")[:SHOWN_STAGES],
         approvals=_with_small_proposals(asked).order_by("-decided_at", "id")[:SHOWN_APPROVALS],
         run=driver,
+        cancel=_last_cancel(row) if row.state == "cancelled" else None,
         parts={name: pages.read_part(driver, name) for name in ("input", "output")},
     )
 
 
+def _last_cancel(row: Execution) -> Event | None:
+    """Cancelling a stage ends its execution too."""
+    cancels = Event.all_tenants.filter(kind="agent.subagent.cancelled").order_by("id")
+    return cancels.filter(fanout__in=row.subtree().filter(depth__lte=1)).last()
+
+
 def approvals(request: Request) -> HttpResponse:
     status = request.GET.get("status", "pending")
-    rows = _with_small_proposals(request.viewer.rows(Approval).filter(status=status))
+    rows = _with_small_proposals(request.viewer.approvals().filter(status=status))
     if within := request.GET.get("within"):
         rows = rows.filter(root=request.viewer.fanout(within).root_id)
     return show(
@@ -87,4 +94,4 @@ def _with_small_proposals(rows: QuerySet[Approval]) -> QuerySet[Any]:
     """Add `small_proposal` for a list to show. It is None if the proposal is too large for that."""
     size = Func("proposal", function="octet_length", output_field=IntegerField())
     small = Case(When(LessThan(size, SMALL_BYTES), then="proposal"))
-    return rows.select_related("root").defer("proposal").annotate(small_proposal=small)
+    return rows.defer("proposal").annotate(small_proposal=small)

@@ -13,7 +13,7 @@ from fanout_apps.console.viewer import Viewer
 from fanout_apps.console.views.fleet import lost_workers
 from fanout_apps.console.views.questions import asked_of
 from fanout_apps.fanouts import outbox
-from fanout_apps.fanouts.models import Approval, Event, Fanout
+from fanout_apps.fanouts.models import Event, Fanout
 from fanout_apps.telemetry.models import Webhook
 from fanout_apps.tenants.models import ApiKey, TenantOwned
 
@@ -38,8 +38,8 @@ def home(request: Request) -> HttpResponse:
     roots = list(
         viewer.rows(Fanout).filter(among(keys), parent_run=None).order_by("id")[: SHOWN + 1]
     )
-    pending = Approval.all_tenants.filter(tenant__in=viewer.tenants, status="pending")
-    waiting = list(pending.select_related("root").defer("proposal").order_by("id")[: SHOWN + 1])
+    pending = viewer.approvals().filter(tenant__in=viewer.tenants, status="pending")
+    waiting = list(pending.defer("proposal").order_by("id")[: SHOWN + 1])
     questions = list(asked_of(viewer).order_by("id")[: SHOWN + 1])
     refusals = Event.all_tenants.filter(
         tenant__in=viewer.tenants, kind="agent.limit.refused", at__gt=Now() - RECENT
