@@ -90,7 +90,7 @@ class StaffForm(UserChangeForm):  # type: ignore[misc]
 class ForSuperusers:
     """Whoever may edit a login or a group could give themselves anything."""
 
-    def has_module_permission(self, request: Any, row: Any = None) -> bool:
+    def has_module_permission(self, request: Any, obj: Any = None) -> bool:
         return bool(request.user.is_superuser)
 
     has_view_permission = has_add_permission = has_module_permission
