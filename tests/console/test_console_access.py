@@ -47,7 +47,7 @@ def test_every_page_is_for_staff_alone(database):
 def test_another_organization_is_as_if_it_did_not_exist(reviewer, tenant, operator, visit):
     theirs = populate(create_tenant("globex/prod"), "their secret")
     unknown = SimpleNamespace(
-        **{name: re.sub("globex|(?<=_)....", "0000", v) for name, v in vars(theirs).items()}
+        **{name: re.sub("globex|(?<=_)....|(?=/$)", "0000", v) for name, v in vars(theirs).items()}
     )
 
     def said(response):

@@ -74,7 +74,8 @@ def test_the_form_follows_the_type_and_a_repeat_answers_nothing_more(ask, operat
         assert (refused.status_code, words in refused.text) == (400, True)
     assert submit().status_code == 302
     ask(Plan, "And next year?")
-    assert "does not ask that question" in submit().text
+    assert "answered already" in submit().text
+    assert "Yes, answer" not in read(operator, address)
     assert answers() == [{"go": False, "seats": 2, "day": "2027-03-01", "speed": 2, "tags": ["a"]}]
     inbox = read(operator, "questions/")
     assert "And next year?" in inbox

@@ -2,6 +2,8 @@
 
 import json
 import re
+from datetime import UTC, datetime, timedelta
+from html import unescape
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode
@@ -10,15 +12,18 @@ import pytest
 
 from fanout_apps.console.models import AuditRecord
 from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.models import Event, Wait
+from fanout_apps.fanouts.catalog import publish
+from fanout_apps.fanouts.models import Event, Signal, Step, Throttle, Wait
 from fanout_apps.fanouts.transitions.journal import AttemptKey, append_logs
 from fanout_apps.telemetry import webhooks
 from fanout_apps.tenants.accounts import create_key
 from fanout_platform import Client
+from fanout_platform.contracts.workers import Declaration
 from fanout_platform.errors import LimitExceeded
 from fanout_platform.observability.masking import Masker
 from fanout_platform.observability.run_log import RunLog
 from fanout_platform.sdk.entries import Printed
+from tests.support.factories import WorkerFactory
 from tests.support.processes import free_port
 
 REVIEWING = Path(__file__).with_name("reviewing.py")
@@ -35,7 +40,9 @@ LISTS = [
     "executions/",
     "approvals/",
     "questions/",
+    "schedules/",
     "workers/",
+    "holds/",
     "capabilities/",
     "tenants/",
     "staff/",
@@ -53,6 +60,18 @@ def report(text):
         "silent": [{"name": text, "reason": text}],
         "changes": [{"tool": text, "arguments": {text: text}}],
     }
+
+
+def add_remote_worker(tenant, text, **options):
+    """It has one capability, on hold. Gives that capability's id and its limit key."""
+    schema = {"properties": {text: {"enum": [text], "title": text, "description": text}}}
+    own = {"description": text, "input_schema": schema, "output_schema": schema, "limit_key": text}
+    [key] = publish([Declaration(name="own.work", **own | options)], tenant=tenant)
+    api_key, _ = create_key(tenant.name, "worker")
+    WorkerFactory(name=text, tenant=tenant, key_id=api_key.public_id, capability_ids=[key])
+    throttles = Throttle.objects.filter(capabilities=key)
+    throttles.update(hold_until=datetime.now(UTC) + timedelta(hours=1))
+    return key, throttles.get().key
 
 
 def populate(tenant, text, width=1):
@@ -78,13 +97,20 @@ def populate(tenant, text, width=1):
     log = RunLog()
     log.write("stdout", f"{text}\n")
     append_logs([(AttemptKey(key, 1), Printed(log.take(Masker())))])
-    asker = ids.parse_run_id(next(client.results(stuck.fanout_id)).run_id)[0]
+    unfinished = next(client.results(stuck.fanout_id)).run_id
+    asker = ids.parse_run_id(unfinished)[0]
     member = {"enum": [text], "title": text, "description": text}
     asking = {"tenant": tenant, "run_id": asker, "is_sleep": False, "name": text, "prompt": text}
     schema = json.dumps({"properties": {text: member}})
     questions = Wait.all_tenants.bulk_create(
         Wait(place=n, schema=schema, **asking) for n in range(width)
     )
+    stored = {"tenant": tenant, "run_id": asker, "name": text, "value": json.dumps(text * 9)}
+    Step.all_tenants.bulk_create([Step(**stored)])
+    Signal.all_tenants.bulk_create([Signal(queued=True, **stored)])
+    capability, hold = add_remote_worker(tenant, text)
+    client.schedules.create("yearly", cron="0 0 1 1 *", dispatch={"tasks": [review(text)]})
+    client.wait(client.schedules.run("yearly").fanout_id)
     AuditRecord.objects.create(
         organization=tenant.organization, actor=text, target=text, outcome=text, refused=False
     )
@@ -97,6 +123,9 @@ def populate(tenant, text, width=1):
         run=good.run_id,
         failed=failed.run_id,
         parent=parent.run_id,
+        unfinished=unfinished,
+        capability=f"capabilities/{capability}/",
+        hold=hold,
         execution=audit.execution_id,
         approval=audit.approval_id,
         question=questions[0].public_id,
@@ -119,17 +148,28 @@ def details(world):
         f"questions/?within={world.stuck}",
         f"metrics/?tenant={world.tenant}",
         f"tenants/{world.tenant}/",
+        f"schedules/{world.tenant}/yearly/",
+        world.capability,
     ]
 
 
 def actions(world):
     """By name: the address of each action that has a target, and a form that it accepts."""
     limits = {"width": 7, "depth": 3, "descendants": 250}
+    yearly = f"yearly in {world.tenant}"
     hook = {"url": NOBODY, "events": "execution.finished"}
     return {
         name: (f"act/{name}/?{urlencode({'id': target})}", form)
         for name, target, form in [
             ("answer", world.question, {}),
+            ("signal", world.unfinished, {"name": "go"}),
+            ("update", world.stuck, {"priority": 5}),
+            ("start-now", world.stuck, {}),
+            ("dispatch", f"own.work in {world.tenant}", {}),
+            ("lift-hold", world.hold, {}),
+            ("create-schedule", world.tenant, {}),
+            *((f"{verb}-schedule", yearly, {}) for verb in ("edit", "pause", "resume", "run")),
+            ("delete-schedule", yearly, {}),
             ("pause", world.stuck, {}),
             ("resume", world.stuck, {}),
             ("cancel", world.stuck, {}),
@@ -171,3 +211,21 @@ def audited():
 
 def secret_in(response):
     return re.search('id="secret".*?>(.*?)<', response.text)[1]
+
+
+def buttons(visitor, address):
+    """Where each button of a page leads, by its label."""
+    found = re.findall(
+        r'<a class="c-button[^"]*" href="/admin/(.*?)">(.*?)<', read(visitor, address)
+    )
+    return {label: unescape(target) for target, label in found}
+
+
+def send(visitor, address, shown=None, /, *, status=200, **edits):
+    """Fill in a confirmation, or one that was `shown` earlier, and give the page that follows."""
+    form = (shown or visitor.get(f"/admin/{address}")).context["form"]
+    values = {each.name: each.value() for each in form if each.value() is not None} | edits
+    sent = {name: str(value).replace("\n", "\r\n") for name, value in values.items()}
+    response = visitor.post(f"/admin/{address}", sent, follow=True)
+    assert response.status_code == status, address
+    return response.text

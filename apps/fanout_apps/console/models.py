@@ -11,6 +11,7 @@ from fanout_apps.tenants.models import Organization
 from fanout_platform.contracts.scheduling import describe_changes
 
 PERMISSIONS = ("operate", "approve", "manage")
+BY_CONSOLE = "console:"  # starts the actor of an action that the console audits itself
 
 
 class Membership(models.Model):
@@ -55,6 +56,8 @@ class AuditRecord(models.Model):
 
 def audit_schedule(caller: Caller, schedule: Schedule, action: str, outcome: str, **_: Any) -> None:
     """A schedule outlasts the key that made it, so its changes are kept from every interface."""
+    if caller.actor.startswith(BY_CONSOLE):
+        return
     AuditRecord.objects.create(
         actor=caller.actor,
         organization_id=schedule.tenant.organization_id,
@@ -67,6 +70,8 @@ def audit_schedule(caller: Caller, schedule: Schedule, action: str, outcome: str
 
 def audit_update(caller: Caller, fanout: Fanout, changes: dict[str, Any], **_: Any) -> None:
     """An update is kept here whichever interface made it, so that it outlasts its tree."""
+    if caller.actor.startswith(BY_CONSOLE):
+        return
     AuditRecord.objects.create(
         actor=caller.actor,
         organization_id=fanout.tenant.organization_id,

@@ -14,10 +14,15 @@ SECTIONS = {
     "Work": [
         ("Fan-outs", "account_tree", "fanouts"),
         ("Executions", "conversion_path", "executions"),
+        ("Schedules", "schedule", "schedules"),
         ("Approvals", "approval", "approvals"),
         ("Questions", "contact_support", "questions"),
     ],
-    "Fleet": [("Workers", "memory", "workers"), ("Capabilities", "function", "capabilities")],
+    "Fleet": [
+        ("Workers", "memory", "workers"),
+        ("Capabilities", "function", "capabilities"),
+        ("Holds", "back_hand", "holds"),
+    ],
     "Access": [
         ("Tenants", "apartment", "tenants"),
         ("Staff", "group", "staff"),

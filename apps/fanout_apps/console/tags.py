@@ -18,7 +18,8 @@ from fanout_apps.console.timeline import EVENT_WORDS
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.console.views.home import PUBLIC_ID
 from fanout_apps.fanouts.catalog import title_of
-from fanout_apps.fanouts.models import Event
+from fanout_apps.fanouts.models import Event, Fanout
+from fanout_apps.fanouts.queries.questions import asked_below
 from fanout_apps.tenants.models import TenantOwned
 from fanout_platform.contracts.scheduling import describe_changes
 
@@ -66,6 +67,11 @@ def ago(moment: datetime | None) -> str:
     span = duration(round(abs(seconds)))
     words = "just now" if abs(seconds) < 1 else f"{span} ago" if seconds > 0 else f"in {span}"
     return format_html('<time title="{} UTC">{}</time>', f"{moment:%Y-%m-%d %H:%M:%S}", words)
+
+
+@register.filter
+def moment(time: datetime | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC" if time else ""
 
 
 register.filter("in_words", describe_changes)
@@ -162,6 +168,18 @@ def with_command(advice: str) -> str:
     """Sets apart the command with which a remedy ends."""
     words, found, arguments = advice.rpartition(": fanout ")
     return format_html("{}: <code>fanout {}</code>", words, arguments) if found else advice
+
+
+@register.filter
+def subject_of(advice: str | None, command: str) -> str:
+    """The first argument, if a remedy ends with this command."""
+    given = (advice or "").partition(": fanout ")[2]
+    return given.split()[1] if given.startswith(f"{command} ") else ""
+
+
+@register.filter
+def has_questions(fanout: Fanout) -> bool:
+    return asked_below(fanout).exists()
 
 
 @register.filter

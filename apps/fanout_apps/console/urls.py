@@ -11,6 +11,7 @@ from fanout_apps.console.pages import View, page
 from fanout_apps.console.views import (
     access,
     acting,
+    capabilities,
     executions,
     fanout,
     fanouts,
@@ -19,6 +20,7 @@ from fanout_apps.console.views import (
     home,
     metrics,
     questions,
+    schedules,
 )
 
 PAGES: list[tuple[str, View, str]] = [
@@ -35,11 +37,15 @@ PAGES: list[tuple[str, View, str]] = [
     ("runs/<str:public_id>/part/<slug:name>/", fanout.part, "part"),
     ("executions/", executions.executions, "executions"),
     ("executions/<str:public_id>/", executions.execution, "execution"),
+    ("schedules/", schedules.schedules, "schedules"),
+    ("schedules/<path:tenant>/<str:name>/", schedules.schedule, "schedule"),
     ("approvals/", executions.approvals, "approvals"),
     ("approvals/<str:public_id>/", executions.approval, "approval"),
     ("questions/", questions.questions, "questions"),
     ("workers/", fleet.workers, "workers"),
-    ("capabilities/", fleet.capabilities, "capabilities"),
+    ("holds/", fleet.holds, "holds"),
+    ("capabilities/", capabilities.capabilities, "capabilities"),
+    ("capabilities/<int:key>/", capabilities.capability, "capability"),
     ("tenants/", access.tenants, "tenants"),
     ("tenants/<path:name>/", access.tenant, "tenant"),
     ("staff/", access.staff, "staff"),

@@ -7,10 +7,11 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import JSONObject
 from django.shortcuts import get_object_or_404
 
-from fanout_apps.console.models import Membership
+from fanout_apps.console.models import BY_CONSOLE, Membership
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import is_allowed
-from fanout_apps.fanouts.models import Approval, Capability, Fanout, Run, Wait
+from fanout_apps.fanouts.models import Approval, Capability, Fanout, Run, Throttle, Wait
+from fanout_apps.schedules.models import Schedule
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Organization, Tenant, TenantOwned
 
@@ -23,7 +24,7 @@ class Viewer:
     def __init__(self, user: Any) -> None:
         self.user = user
         self.sees_all: bool = getattr(user, "is_superuser", False)
-        self.actor = f"console:{user.get_username()}"
+        self.actor = BY_CONSOLE + user.get_username()
 
     @cached_property
     def _memberships(self) -> dict[int, Membership]:
@@ -60,6 +61,9 @@ class Viewer:
     def may_in(self, permission: Permission, tenant_id: int) -> bool:
         return self.may(permission, self.tenants[tenant_id].organization_id)
 
+    def tenants_where(self, permission: Permission) -> list[Tenant]:
+        return [each for each in self.tenants.values() if self.may_in(permission, each.id)]
+
     def caller(self, tenant_id: int) -> Caller:
         return Caller(self.tenants[tenant_id].id, self.actor)
 
@@ -70,6 +74,11 @@ class Viewer:
     def staff(self) -> QuerySet[Membership]:
         rows = Membership.objects.select_related("user")
         return rows if self.sees_all else rows.filter(user=self.user)
+
+    def throttles(self) -> QuerySet[Throttle]:
+        """The limit keys of the capabilities that they see."""
+        keys = {each.throttle_id for each in self.capabilities.values()}
+        return Throttle.objects.all() if self.sees_all else Throttle.objects.filter(id__in=keys)
 
     def tenant(self, name: str) -> Tenant:
         return get_object_or_404(Tenant, name=name, organization__in=self.organizations)
@@ -91,6 +100,10 @@ class Viewer:
         label = Run.all_tenants.filter(id=OuterRef("run")).values("label")
         rows = self.rows(Approval).select_related("root")
         return rows.annotate(label=Subquery(label), rejection=Subquery(rejections[:1]))
+
+    def schedule(self, tenant: str, name: str) -> Schedule:
+        schedules = self.rows(Schedule).select_related("tenant")
+        return get_object_or_404(schedules, tenant__name=tenant, name=name)
 
     def approval(self, public_id: str) -> Approval:
         return get_object_or_404(self.approvals(), uuid=ids.parse_uuid("apr", public_id))

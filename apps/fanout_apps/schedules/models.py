@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, timedelta
+
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
@@ -7,6 +9,8 @@ from fanout_apps.fanouts.models.fanout import BY_SCHEDULE
 from fanout_apps.fanouts.models.fields import UNCHECKED
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Tenant, TenantOwned
+
+OVERDUE_AFTER = timedelta(minutes=1)
 
 
 class Schedule(TenantOwned):
@@ -39,6 +43,11 @@ class Schedule(TenantOwned):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def is_overdue(self) -> bool:
+        """By this host's clock, so it is only for showing."""
+        return self.next_at is not None and self.next_at < datetime.now(UTC) - OVERDUE_AFTER
 
     @property
     def caller(self) -> Caller:

@@ -54,14 +54,14 @@ def create(caller: Caller, request: contract.CreateScheduleRequest) -> contract.
 def list_schedules(caller: Caller, request: contract.ListSchedulesRequest) -> contract.ScheduleList:
     schedules = list(Schedule.objects.defer("body").order_by("name"))
     return contract.ScheduleList(
-        schedules=[contract.Schedule(**each) for each in _described(schedules)]
+        schedules=[contract.Schedule(**each) for each in described(schedules)]
     )
 
 
 def get(caller: Caller, request: ScheduleRequest) -> contract.WholeSchedule:
     if not (schedule := Schedule.objects.filter(name=request.name).first()):
         raise unknown_schedule(request.name)
-    [fields] = _described([schedule])
+    [fields] = described([schedule])
     return contract.WholeSchedule(**fields, **{schedule.kind: payloads.loads(schedule.body)})
 
 
@@ -115,11 +115,12 @@ def _announce(caller: Caller, schedule: Schedule, action: str, outcome: str) -> 
 
 
 def _shown(schedule: Schedule) -> contract.Schedule:
-    return contract.Schedule(**_described([schedule])[0])
+    return contract.Schedule(**described([schedule])[0])
 
 
-def _described(schedules: Sequence[Schedule]) -> list[dict[str, Any]]:
-    started = Fanout.objects.in_bulk([key for each in schedules if (key := each.last_started_id)])
+def described(schedules: Sequence[Schedule]) -> list[dict[str, Any]]:
+    keys = [key for each in schedules if (key := each.last_started_id)]
+    started = Fanout.all_tenants.in_bulk(keys)
     return [
         {
             "name": each.name,

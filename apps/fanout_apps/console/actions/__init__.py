@@ -1,4 +1,23 @@
-from fanout_apps.console.actions import accounts, answers, control, staff, webhooks
+from fanout_apps.console.actions import (
+    accounts,
+    control,
+    fleet,
+    schedules,
+    signals,
+    staff,
+    updating,
+    webhooks,
+)
 from fanout_apps.console.actions.base import ACTIONS
 
-__all__ = ["ACTIONS", "accounts", "answers", "control", "staff", "webhooks"]
+__all__ = [
+    "ACTIONS",
+    "accounts",
+    "control",
+    "fleet",
+    "schedules",
+    "signals",
+    "staff",
+    "updating",
+    "webhooks",
+]

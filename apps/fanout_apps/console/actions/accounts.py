@@ -34,6 +34,12 @@ AS_LIMIT: dict[str, Callable[[Any], Any]] = {
     "capabilities": lambda globs: globs.replace(",", " ").split(),
     "retention": lambda age: age or FOREVER,
 }
+USES = {
+    Role.READER: "reads work and its results",
+    Role.DISPATCHER: "also starts and controls work",
+    Role.APPROVER: "reads, approves and rejects",
+    Role.WORKER: "runs the tenant's capabilities, as fanout worker --url",
+}
 
 
 class LimitsForm(EditForm):
@@ -55,7 +61,7 @@ class LimitsForm(EditForm):
 
 class KeyForm(forms.Form):
     name = forms.CharField(max_length=255, required=False, help_text="What will use it.")
-    role = forms.ChoiceField(choices=[(role.value, role.value) for role in Role])
+    role = forms.ChoiceField(choices=[(role.value, f"{role}: {USES[role]}") for role in Role])
     days = forms.IntegerField(
         label="Days until it expires",
         min_value=1,

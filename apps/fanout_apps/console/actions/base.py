@@ -29,6 +29,7 @@ class Target:
 class Done:
     outcome: str
     secret: str | None = None  # shown once, and kept nowhere
+    leads_to: str | None = None  # a page to show next, in place of the one that it was asked from
 
 
 class Unchanged(Done):

@@ -28,6 +28,7 @@ class Report(NamedTuple):
     title: str
     outcome: str
     secret: str | None = None
+    leads_to: str | None = None
 
     def __str__(self) -> str:
         return " ".join(f"{self.title}: {self.outcome}".splitlines())
@@ -62,7 +63,7 @@ def act(request: Request, name: str) -> HttpResponse:
     if report.secret:
         return show(request, "secret", action.label, report=report, back=_back(request))
     if report.level != messages.ERROR:
-        return _back_with(request, report.level, report)
+        return _back_with(request, report.level, report, to=report.leads_to)
     form.add_error(None, report.outcome)
     return _confirm(request, action, _targets(request, action), form)
 
@@ -114,7 +115,7 @@ def _perform(
         done, level = Done(_with_labels(refusal.detail, form)), messages.ERROR
     record.outcome, record.refused = done.outcome, level == messages.ERROR
     record.save(update_fields=["outcome", "refused"])
-    return Report(level, target.title, done.outcome, done.secret)
+    return Report(level, target.title, done.outcome, done.secret, done.leads_to)
 
 
 def _with_labels(refusal: str, form: forms.Form) -> str:
@@ -133,10 +134,12 @@ def _back_with_all(request: Request, action: Action, reports: list[Report]) -> H
     return _back_with(request, reports[0].level, f"{action.label}: {tally}.", *reports)
 
 
-def _back_with(request: Request, level: int, *lines: str | Report) -> HttpResponse:
+def _back_with(
+    request: Request, level: int, *lines: str | Report, to: str | None = None
+) -> HttpResponse:
     """One banner, in which the first line heads the others."""
     messages.add_message(request, level, "\n".join(map(str, lines)), fail_silently=True)
-    return redirect(_back(request))
+    return redirect(to or _back(request))
 
 
 def _back(request: Request) -> str:

@@ -8,6 +8,7 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import redirect
 
 from fanout_apps.console import pages
+from fanout_apps.console.journal import journal_of
 from fanout_apps.console.pages import PAGE_SIZE, Request, newest_first, number, show
 from fanout_apps.console.rendering import render
 from fanout_apps.console.timeline import ATTEMPT_ENDINGS, EVENT_WORDS, timeline
@@ -121,6 +122,7 @@ def run(request: Request, public_id: str) -> HttpResponse:
         similar=similar(row.tenant_id, row.id) if row.status == "completed" else [],
         endings=endings,
         log=[_log_row(line) for line in lines[-SHOWN_LINES:]],
+        journal=journal_of(request, row),
         log_is_cut=len(lines) > SHOWN_LINES,
         questions=asked_of(viewer).filter(run=row).order_by("id")[:PAGE_SIZE],
         last_is_open=row.attempts and not any(each.attempts == row.attempts for each in endings),

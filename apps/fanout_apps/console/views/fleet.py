@@ -1,14 +1,16 @@
-"""Workers and capabilities. Staff see those that can serve their tenants."""
+"""Workers and holds. Staff see those that can serve their tenants."""
 
 from datetime import timedelta
 
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Q, QuerySet
 from django.db.models.functions import Now
 from django.http import HttpResponse
 
 from fanout_apps.console.pages import PAGE_SIZE, Request, show
 from fanout_apps.console.viewer import Viewer
-from fanout_apps.fanouts.models import Run, Worker
+from fanout_apps.fanouts.models import Run, Throttle, Worker
+from fanout_apps.fanouts.transitions.holds import list_all
+from fanout_platform.contracts.admin import Hold
 
 LOST_FOR = timedelta(hours=1)
 SHOWN_WORKERS = 200
@@ -17,6 +19,7 @@ SHOWN_WORKERS = 200
 def workers(request: Request) -> HttpResponse:
     viewer = request.viewer
     stopped = _serving(viewer, Worker.objects.filter(ended_at__gt=Now() - LOST_FOR))
+    running = viewer.rows(Run).filter(status="running")
     return show(
         request,
         "workers",
@@ -27,19 +30,32 @@ def workers(request: Request) -> HttpResponse:
             "live": list(_serving(viewer, Worker.live.order_by("name"))[:SHOWN_WORKERS]),
             "stopped": list(stopped.order_by("-ended_at")[:PAGE_SIZE]),
         },
-        running=_running_by(viewer, "claimed_by"),
+        running=dict(running.values_list("claimed_by").annotate(Count("id"))),
     )
 
 
-def capabilities(request: Request) -> HttpResponse:
+def holds(request: Request) -> HttpResponse:
+    viewer = request.viewer
+    held = viewer.throttles().filter(hold_until__gt=Now()).order_by("-hold_until")
+    throttles = {each.key: each for each in held[: PAGE_SIZE + 1]}
+    found = list_all(list(throttles)[:PAGE_SIZE], list(viewer.tenants))
     return show(
         request,
-        "capabilities",
-        "Capabilities",
+        "holds",
+        "Holds",
         live=True,
-        workers=dict(Worker.live.offers()),
-        running=_running_by(request.viewer, "capability"),
+        holds=[_as_seen(viewer, each, throttles[each.limit_key]) for each in found],
+        more=len(throttles) > PAGE_SIZE,
     )
+
+
+def _as_seen(viewer: Viewer, hold: Hold, throttle: Throttle) -> dict[str, object]:
+    owner = throttle.tenant_id
+    return dict(hold) | {
+        "throttle": throttle,
+        "capabilities": [c for c in viewer.capabilities.values() if c.throttle_id == throttle.id],
+        "may_lift": viewer.may_in("operate", owner) if owner else viewer.sees_all,
+    }
 
 
 def lost_workers(viewer: Viewer) -> QuerySet[Worker]:
@@ -51,9 +67,5 @@ def lost_workers(viewer: Viewer) -> QuerySet[Worker]:
 def _serving(viewer: Viewer, rows: QuerySet[Worker]) -> QuerySet[Worker]:
     if viewer.sees_all:
         return rows
-    return rows.filter(capability_ids__overlap=list(viewer.capabilities))
-
-
-def _running_by(viewer: Viewer, column: str) -> dict[object, int]:
-    running = viewer.rows(Run).filter(status="running")
-    return dict(running.values_list(column).annotate(Count("id")))
+    shared = Q(tenant=None, capability_ids__overlap=list(viewer.capabilities))
+    return rows.filter(shared | Q(tenant__in=viewer.tenants))

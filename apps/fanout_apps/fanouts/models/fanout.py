@@ -203,6 +203,12 @@ class Fanout(TenantOwned):
         return StopAfter(**given) if given else None
 
     @property
+    def schedule_name(self) -> str | None:
+        """Of the schedule that started it, which may have been deleted since."""
+        is_firing = not self.parent_run_id and self.dispatched_by.startswith(BY_SCHEDULE)
+        return self.dispatched_by.removeprefix(BY_SCHEDULE) if is_firing else None
+
+    @property
     def is_replaced(self) -> bool:
         return self.parent_run_id is not None and self.dispatch_key is None
 

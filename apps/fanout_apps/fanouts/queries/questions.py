@@ -20,10 +20,14 @@ def open_questions(waits: QuerySet[Wait]) -> QuerySet[Wait]:
     return waits.filter(OPEN_RECEIVE, QUESTION, in_time, Exists(asker))
 
 
+def asked_below(fanout: Fanout) -> QuerySet[Wait]:
+    waits = Wait.all_tenants.filter(tenant_id=fanout.tenant_id, run__fanout__in=fanout.subtree())
+    return open_questions(waits)
+
+
 def questions_below(fanout: Fanout) -> tuple[list[Question], int]:
     """The oldest open questions of a tree, and how many more there are."""
-    waits = Wait.all_tenants.filter(tenant_id=fanout.tenant_id, run__fanout__in=fanout.subtree())
-    asked = open_questions(waits).order_by("id")
+    asked = asked_below(fanout).order_by("id")
     columns = ("uuid", "run_id", "run__secret", "name", "prompt", "schema", "began_at", "due_at")
     shown = [
         Question(

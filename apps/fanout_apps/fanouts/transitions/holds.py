@@ -7,14 +7,14 @@ from fanout_platform.db.statements import query
 from fanout_platform.errors import NotFound
 
 
-def list_all() -> list[Hold]:
-    return [Hold.from_row(row) for row in query(SQL["holds"], {})]
+def list_all(keys: list[str] | None = None, tenants: list[int] | None = None) -> list[Hold]:
+    """With `keys`, only those. With `tenants`, only their runs are counted and named."""
+    return [Hold.from_row(row) for row in query(SQL["holds"], {"keys": keys, "tenants": tenants})]
 
 
 def lift(limit_key: str) -> Hold:
     """End a hold. Workers notice at their next poll."""
-    for hold in list_all():
-        if hold.limit_key == limit_key:
-            SQL.run("lift_hold", key=limit_key)
-            return hold
+    for hold in list_all([limit_key]):
+        SQL.run("lift_hold", key=limit_key)
+        return hold
     raise NotFound("no_hold", f"{clip(limit_key, 80)!r} is not on hold. See: fanout holds list")

@@ -1,22 +1,26 @@
 -- name: holds
 -- `asking` finds the run that asked for the hold. Its event is a deferral whose next state is
 -- pending, where any other deferral's is waiting.
+WITH open AS MATERIALIZED (
+    SELECT id, uuid, tenant_id FROM fanout_fanout
+    WHERE ended_at IS NULL AND coalesce(tenant_id = ANY(%(tenants)s::bigint[]), true)
+)
 SELECT h.key AS limit_key, h.hold_until AS ends_at, sharing.names AS capabilities, (
-    SELECT count(*) FROM fanout_fanout f JOIN fanout_run r ON r.fanout_id = f.id
-    WHERE f.ended_at IS NULL AND r.status = 'pending' AND r.capability_id = ANY(sharing.ids)
+    SELECT count(*) FROM open f JOIN fanout_run r ON r.fanout_id = f.id
+    WHERE r.status = 'pending' AND r.capability_id = ANY(sharing.ids)
 ) AS queued_runs, asking.tenant, 'fan_' || replace(asking.uuid::text, '-', '') AS fanout_id
 FROM fanout_throttle h CROSS JOIN LATERAL (
     SELECT array_agg(id) AS ids, coalesce(array_agg(name ORDER BY name), '{}') AS names
     FROM fanout_capability WHERE throttle_id = h.id
 ) sharing LEFT JOIN LATERAL (
     SELECT f.uuid, (SELECT name FROM fanout_tenant WHERE id = f.tenant_id) AS tenant
-    FROM fanout_fanout f JOIN fanout_event e ON e.fanout_id = f.id
+    FROM open f JOIN fanout_event e ON e.fanout_id = f.id
     JOIN fanout_run r ON r.id = e.run_id AND r.attempts = e.attempts
-    WHERE f.ended_at IS NULL AND r.status = 'pending' AND r.capability_id = ANY(sharing.ids)
+    WHERE r.status = 'pending' AND r.capability_id = ANY(sharing.ids)
       AND e.kind = 'agent.attempt.deferred' AND e.data->>'next' = 'pending'
     ORDER BY e.id DESC LIMIT 1
 ) asking ON true
-WHERE h.hold_until > now() ORDER BY h.key
+WHERE h.hold_until > now() AND coalesce(h.key = ANY(%(keys)s::text[]), true) ORDER BY h.key
 
 -- name: lift_hold
 -- An agent sleeps through a hold as a backoff, so backoffs that would end with the hold end now too.

@@ -1,15 +1,11 @@
-"""Answering a run's question, in a form that is made from the answer's JSON Schema."""
+"""Forms that are made from a JSON Schema."""
 
 from typing import Any
 
 from django import forms
 from django.utils.text import capfirst
 
-from fanout_apps.console.actions.base import Action, Done, Fields, Target, owned
-from fanout_apps.console.viewer import Viewer
-from fanout_apps.fanouts.models import Wait
-from fanout_apps.fanouts.operations import invoke
-from fanout_platform.contracts.signals import SIGNAL
+from fanout_apps.console.actions.base import Fields
 from fanout_platform.data import payloads
 from fanout_platform.data.summaries import clip
 from fanout_platform.errors import FanoutError
@@ -18,6 +14,8 @@ Schema = dict[str, Any]
 
 BLANK = object()  # what an empty field gives, since None is an answer too
 INPUT_TYPES = {"date": "date", "time": "time"}  # by format
+ANNOTATIONS = ("title", "description", "default")
+ANY_JSON = 'Write JSON, such as "some text", 42 or {"go": true}.'
 MOST_FIELDS = 100  # a larger object is entered as JSON
 
 
@@ -27,7 +25,7 @@ class Entered(forms.CharField):
     def __init__(self, schema: Schema, label: str, *, required: bool, nullable: bool) -> None:
         kind = schema.get("type")
         self.nullable, self.choices = nullable, _choices(schema)
-        self.is_text = not self.choices and (kind == "string" or not schema)
+        self.is_text = not self.choices and kind == "string"
         widget: forms.Widget = forms.Textarea({"rows": 3})
         hint = ""
         if self.choices:
@@ -38,7 +36,7 @@ class Entered(forms.CharField):
             widget = forms.TextInput({"type": INPUT_TYPES.get(schema["format"], "text")})
             hint = f"Its format is {schema['format']}."
         elif not self.is_text:
-            hint = f"Write JSON that fits {clip(payloads.dumps(schema), 1000)}"
+            hint = _json_hint(schema)
         super().__init__(
             label=label,
             widget=widget,
@@ -80,22 +78,37 @@ def _choices(schema: Schema) -> dict[str, Any]:
     return {each if are_words else payloads.dumps(each): each for each in values}
 
 
+def _json_hint(schema: Schema) -> str:
+    demands = {word: value for word, value in schema.items() if word not in ANNOTATIONS}
+    return f"Write JSON that fits {clip(payloads.dumps(demands), 1000)}" if demands else ANY_JSON
+
+
+def _as_object(schema: Any) -> Schema:
+    """A schema may also be true or false. The operation enforces that."""
+    return dict(schema) if isinstance(schema, dict) else {}
+
+
 def _resolved(schema: Any, root: Schema) -> tuple[Schema, bool]:
     """The schema without its reference or its null alternative, and whether it allows null."""
-    schema = dict(schema) if isinstance(schema, dict) else {}
+    schema = _as_object(schema)
     others = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
     nullable = len(others) < len(schema.get("anyOf", ()))
     if len(others) == 1:
         del schema["anyOf"]
-        schema = others[0] | schema
+        schema = _as_object(others[0]) | schema
     if target := root.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/")):
         del schema["$ref"]
-        schema = target | schema
+        schema = _as_object(target) | schema
     return schema, nullable
 
 
-class AnswerForm(forms.Form):
-    """It has a field for each property of an object, and otherwise one for the whole answer."""
+class SchemaForm(forms.Form):
+    """It has a field for each property of an object, and otherwise one for the whole value.
+
+    It takes the schema as `initial["schema"]`, and gives what was entered as `value`.
+    """
+
+    noun: str  # what the whole value is called
 
     def __init__(self, *arguments: Any, initial: Fields) -> None:
         super().__init__(*arguments)
@@ -104,42 +117,21 @@ class AnswerForm(forms.Form):
         self.properties = {} if nullable else schema.get("properties", {})
         if not 0 < len(self.properties) <= MOST_FIELDS:
             self.properties = {}
-            self.fields["answer"] = Entered(schema, "Answer", required=True, nullable=nullable)
+            self.fields[self.noun] = Entered(
+                schema, capfirst(self.noun), required=bool(schema), nullable=nullable or not schema
+            )
         for name, given in self.properties.items():
             member, nullable = _resolved(given, root)
-            label = (given is not True and given.get("title")) or capfirst(name.replace("_", " "))
-            self.fields[f"answer-{name}"] = Entered(
-                member or {"title": label},
-                label,
+            self.fields[f"{self.noun}-{name}"] = Entered(
+                member,
+                _as_object(given).get("title") or capfirst(name.replace("_", " ")),
                 required=name in schema.get("required", ()),
                 nullable=nullable,
             )
+        self.order_fields([name for name in self.fields if name not in self.base_fields])
 
     def clean(self) -> Fields:
-        if not self.properties:
-            return {"value": self.cleaned_data.get("answer")}
-        given = {name: self.cleaned_data.get(f"answer-{name}") for name in self.properties}
-        return {"value": {name: value for name, value in given.items() if value is not BLANK}}
-
-
-def _find(viewer: Viewer, public_id: str) -> Target:
-    question = viewer.question(public_id)
-    return owned(viewer, question, public_id, question.name)
-
-
-@Action(
-    "answer",
-    "Answer",
-    "operate",
-    _find,
-    AnswerForm,
-    initial=lambda question: {"schema": payloads.loads(question.schema or "{}")},
-    preview="console/parts/prompt.html",
-)
-def _answer(viewer: Viewer, question: Wait, fields: Fields) -> Done:
-    """The run goes on with your answer, which is final."""
-    # The question's id keeps a stale or repeated form from answering the run's next question.
-    to = {"run_id": question.run.public_id, "name": question.name}
-    request = SIGNAL.request.parse(to | fields | {"question_id": question.public_id})
-    invoke(viewer.caller(question.tenant_id), SIGNAL, request)
-    return Done(clip(f"Answered: {request.serialized()}", 2000))
+        given = {name: self.cleaned_data.get(f"{self.noun}-{name}") for name in self.properties}
+        members = {name: value for name, value in given.items() if value is not BLANK}
+        others = {name: self.cleaned_data.get(name) for name in self.base_fields}
+        return others | {"value": members if given else self.cleaned_data.get(self.noun)}

@@ -1,0 +1,81 @@
+import json
+from datetime import timedelta
+
+from django.db.models.functions import Now
+
+from fanout_apps.console.models import AuditRecord
+from fanout_apps.schedules.firing import fire_due
+from fanout_apps.schedules.models import Schedule
+from fanout_apps.tenants.accounts import Limits, create_tenant, set_limits
+from tests.console.world import buttons, read, send
+from tests.support.by_hand import tasks
+
+PAGE, CREATE = "schedules/acme/prod/nightly/", "act/create-schedule/?id=acme/prod"
+NIGHTLY = {"name": "nightly", "cron": "30 2 * * *", "overlap": "skip", "kind": "dispatch"}
+
+
+def test_a_schedule_is_made_edited_paused_run_and_deleted(client, catalog, operator):
+    assert "No schedules yet" in read(operator, "schedules/")
+    form = NIGHTLY | {"body": json.dumps({"tasks": tasks(2)})}
+    for mistake, words in [
+        ({"cron": "61 * * * *"}, "The minute cannot be"),
+        ({"timezone": "Berlin"}, "Europe/Berlin"),
+        ({"name": "a b"}, "“Name”: use up to"),
+        ({"body": "{"}, "not valid JSON"),
+        ({"body": json.dumps({"tasks": tasks(1, "no.such")})}, "no.such"),
+        ({"body": json.dumps({"tasks": tasks(101)})}, "101"),
+    ]:
+        alert = send(operator, CREATE, status=400, **form | mistake).partition(
+            '<form class="c-card'
+        )
+        assert words in alert[0]
+    assert "At 02:30 every day, in UTC" in send(operator, CREATE, **form)
+    assert "nightly exists" in send(operator, CREATE, status=400, **form | {"cron": "* * * * *"})
+
+    def press(label, **fields):
+        return send(operator, buttons(operator, PAGE)[label], **fields)
+
+    assert "Nothing changed" in press("Edit schedule")
+    press("Edit schedule", timezone="Europe/Berlin")
+    stored = client.schedules.get("nightly")
+    assert (stored.cron, stored.timezone) == ("30 2 * * *", "Europe/Berlin")
+    assert stored.dispatch["tasks"] == tasks(2)
+
+    pause = buttons(operator, PAGE)["Pause schedule"]
+    send(operator, pause)
+    assert client.schedules.get("nightly").paused
+    assert "paused already" in send(operator, pause)
+    assert "Run by console:operator" in press("Run now")
+    [fired] = client.list(name="nightly")
+    assert f"{fired.fanout_id} is unfinished" in press("Run now", status=400)
+    assert PAGE in read(operator, f"go/{fired.fanout_id}")
+    press("Resume schedule")
+    assert not client.schedules.get("nightly").paused
+    assert "No schedules yet" in press("Delete schedule")
+
+    done = AuditRecord.objects.filter(refused=False).order_by("id")
+    verbs = ["Create", "Edit", "Edit", "Pause", "Pause", "Run", "Resume", "Delete"]
+    assert [each.action.split()[0] for each in done] == verbs
+
+
+def test_the_pages_tell_what_became_of_each_time(client, catalog, operator):
+    other = create_tenant("acme/test")
+    client.schedules.create("nightly", cron="30 2 * * *", dispatch={"tasks": tasks(2)})
+    namesake = client.dispatch(tasks(1), name="nightly").fanout_id
+
+    def after_a_time(then):
+        Schedule.all_tenants.update(next_at=Now() - timedelta(days=3))
+        then([Schedule.all_tenants.get().id])
+        return [read(operator, each) for each in ("schedules/", PAGE)]
+
+    assert all(">overdue<" in page for page in after_a_time(list))
+    listed, own = after_a_time(fire_due)
+    fired = client.schedules.get("nightly").last.fanout_id
+    assert (fired in listed, fired in own, namesake in own) == (True, True, False)
+    assert "Earlier times were missed" in own
+    assert all(">skipped<" in page and "is unfinished" in page for page in after_a_time(fire_due))
+    client.cancel(fired)
+    set_limits("acme", Limits(width=1))
+    assert all(">refused<" in page for page in after_a_time(fire_due))
+    assert "No schedule matches" in read(operator, "schedules/?name=weekly")
+    read(operator, f"schedules/{other.name}/nightly/", 404)
