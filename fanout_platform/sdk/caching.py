@@ -7,15 +7,20 @@ import inspect
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from datetime import timedelta
-from functools import partial
-from types import CodeType
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property, partial
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
+
+from pydantic import BaseModel
 
 from fanout_platform.data import durations, payloads
 
 FIELD = "cache"  # of an input, where the cache is `PerTask`
+PLAIN = (str, bytes, int, float, Decimal, timedelta, Enum, type(None))
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 
@@ -46,16 +51,26 @@ class Caching:
         cache: str | timedelta | PerTask,
         version: str | int | None,
         cache_key: Callable[[Any], Any] | None,
+        schemas: Callable[[], Any],
     ) -> None:
+        """`schemas` is called later, since an annotation may name what is defined further down."""
         if not isinstance(version, str | int | None):
             raise ValueError(f"version must be a text or a whole number, not {version!r}")
         if not (cache_key is None or callable(cache_key)):
             raise ValueError(f"cache_key must be a function of the input, not {cache_key!r}")
         self.cache_key = cache_key
         self._seconds = None if isinstance(cache, PerTask) else _seconds_in(cache)
-        self._code = _digest([name, version, _codes(function), cache_key and _codes(cache_key)])
-        # Workers with different editions may disagree on what a hit is, so the newest decide.
-        self.edition = _digest([self._code, self._seconds or repr(cache)])
+        self._cache, self._schemas = cache, schemas
+        self._source = _digest([name, version, _describe([function, cache_key])])
+
+    @cached_property
+    def _code(self) -> str:
+        return _digest([self._source, self._schemas()])
+
+    @property
+    def edition(self) -> str:
+        """Workers with different editions may disagree on what a hit is, so the newest decide."""
+        return _digest([self._code, self._seconds or repr(self._cache)])
 
     def may_apply_to(self, input_text: str) -> bool:
         return self._seconds is not None or may_ask_for_cache(input_text)
@@ -90,31 +105,55 @@ def _seconds_in(cache: object) -> float:
     return min(span, durations.LONGEST).total_seconds()
 
 
-def _codes(function: Callable[..., Any]) -> list[Any]:
-    """Its code and that of the functions it closes over, as a wrapper without `wraps` does."""
-    functions = [function]
-    for each in functions:
-        for cell in getattr(inspect.unwrap(each), "__closure__", None) or ():
-            with suppress(ValueError):  # the name is not bound yet
-                if inspect.isfunction(inner := cell.cell_contents) and inner not in functions:
-                    functions.append(inner)
-    return list(map(_code_of, functions))
+def _describe(value: Any, within: tuple[int, ...] = ()) -> Any:
+    """What stands for a function in a key: its code, and the data that it was made with.
+
+    It must be the same in every process, so it holds no address and no set's own order.
+    """
+    if id(value) in within:
+        return "itself"
+    describe = partial(_describe, within=(*within, id(value)))
+    if isinstance(value, PLAIN):
+        return repr(value)
+    if isinstance(value, list | tuple | dict):
+        return list(map(describe, value.items() if isinstance(value, dict) else value))
+    if isinstance(value, set | frozenset):
+        return sorted(map(describe, value), key=_canonical)
+    if isinstance(value, CodeType):
+        return [value.co_code.hex(), value.co_names, describe(value.co_consts)]
+    if isinstance(value, partial):
+        return describe([value.func, value.args, value.keywords])
+    if inspect.ismethod(value):
+        return describe([value.__func__, getattr(value.__self__, "__dict__", None)])
+    if inspect.isclass(value) or inspect.isbuiltin(value):
+        return value.__qualname__
+    if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
+        return describe(value.__wrapped__)
+    if inspect.isfunction(value):
+        code = _source_of(value) or value.__code__
+        return describe([code, value.__defaults__, value.__kwdefaults__, _closed_over(value)])
+    if callable(value) and inspect.ismethod(value.__call__):
+        return describe(value.__call__)
+    # Any other object, such as a client, is mostly connections and counters.
+    is_record = is_dataclass(value) or isinstance(value, BaseModel)
+    return describe([type(value), is_record and getattr(value, "__dict__", None)])
 
 
-def _code_of(function: Any) -> Any:
-    """What stands for a callable in a key: its source, or else what it was compiled to."""
-    function = inspect.unwrap(function)
-    if isinstance(function, partial):
-        return [_code_of(function.func), repr(function.args), repr(function.keywords)]
-    if not hasattr(function, "__code__"):
-        is_own_class = inspect.isfunction(call := type(function).__call__)
-        return _code_of(call) if is_own_class else repr(function)
-    if function.__name__ != "<lambda>":  # a lambda's source is all of the lines that it is on
-        try:
-            return _without_declaration(inspect.getsource(function))
-        except OSError:  # it was typed at a prompt, or shipped without its source
-            pass
-    return [_compiled(function.__code__), repr(function.__defaults__)]
+def _closed_over(function: FunctionType) -> list[Any]:
+    values = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # the name is not bound yet
+            values.append(cell.cell_contents)
+    return values
+
+
+def _source_of(function: FunctionType) -> str | None:
+    if function.__name__ == "<lambda>":  # its source is all of the lines that it is on
+        return None
+    try:
+        return _without_declaration(inspect.getsource(function))
+    except OSError:  # it was typed at a prompt, or shipped without its source
+        return None
 
 
 def _without_declaration(source: str) -> str:
@@ -129,8 +168,3 @@ def _without_declaration(source: str) -> str:
         if isinstance(each, ast.Call) and ast.unparse(each.func).split(".")[-1] == "capability":
             del lines[each.lineno - 1 : each.end_lineno]
     return "\n".join(lines)
-
-
-def _compiled(code: CodeType) -> list[Any]:
-    constants = [_compiled(c) if isinstance(c, CodeType) else repr(c) for c in code.co_consts]
-    return [code.co_code.hex(), code.co_names, constants]

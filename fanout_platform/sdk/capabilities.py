@@ -44,7 +44,6 @@ class Capability:
     cache: str | timedelta | PerTask | None
     version: str | int | None
     cache_key: Callable[[Any], Any] | None
-    cache_edition: str | None = field(init=False)
     cache_per_task: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -59,7 +58,6 @@ class Capability:
         if self.token_rate is not None:
             parse_rate(self.token_rate, "token_rate")
         self.caching = self._caching()
-        self.cache_edition = self.caching.edition if self.caching else None
         self.cache_per_task = isinstance(self.cache, PerTask)
         inner = inspect.unwrap(self.function, stop=inspect.iscoroutinefunction)
         self.is_async = inspect.iscoroutinefunction(inner)
@@ -76,7 +74,17 @@ class Capability:
                 "cache cannot be combined with requires_approval, since a hit would skip the "
                 "action that was approved"
             )
-        return Caching(self.name, self.function, self.cache, self.version, self.cache_key)
+        return Caching(
+            self.name, self.function, self.cache, self.version, self.cache_key, self._keyed_schemas
+        )
+
+    def _keyed_schemas(self) -> list[Any]:
+        """An input's defaults are in its schema. A `cache_key` sees those for itself."""
+        return [None if self.cache_key else self.input_schema, self.output_schema]
+
+    @property
+    def cache_edition(self) -> str | None:
+        return self.caching.edition if self.caching else None
 
     def key_for(self, input_text: str) -> CacheKey | None:
         """None for a task that is not cached. It calls the user's `cache_key`, so it may block."""

@@ -1,6 +1,10 @@
 """Which changes to a declaration miss, and which are refused."""
 
 import importlib.util
+import os
+import runpy
+import subprocess
+import sys
 from itertools import count
 
 import pytest
@@ -102,3 +106,81 @@ def test_outputs_age_by_the_harness_clock_and_a_key_of_none_is_not_cached():
     assert [harness.run("aging", {"id": 1}).cached for _ in range(2)] == [False, True]
     harness.advance(3600)
     assert not harness.run("aging", {"id": 1}).cached
+
+
+MADE = """\
+import functools
+from pydantic import BaseModel
+from fanout_platform import capability
+
+class Ask(BaseModel):
+    id: int
+    tone: str = "dry"
+
+class Answer(BaseModel):
+    text: str
+
+STYLE = "terse"
+
+def shout(text):
+    return text.upper()
+
+class Model:
+    def __init__(self, name):
+        self.name, self.connection = name, object()
+
+    def __call__(self, doc):
+        return self.name
+
+    def ask(self, doc):
+        return self.name
+
+def review(doc: Ask, style=STYLE, after=None) -> Answer: ...
+
+def make(prompt, connection):
+    return lambda doc: (prompt, connection, doc in {"a", "b", "c", "d"})
+
+capability("made", cache="7d")(FUNCTION)
+"""
+CLOSURE = 'make({"words": ["Be brief"], "stop": {"x", "y", "z"}}, object())'
+PARTIAL = "functools.partial(review, style=object(), after=shout)"
+
+
+@pytest.mark.parametrize(
+    ("function", "old", "new"),
+    [
+        ("review", "text: str", "text: str\n    score: int"),
+        ("review", "dry", "warm"),
+        ("review", "terse", "long"),
+        (CLOSURE, "brief", "thorough"),
+        (PARTIAL, "upper", "lower"),
+        ("Model('small')", "small", "large"),
+        ("Model('small').ask", "small", "large"),
+    ],
+)
+def test_what_a_function_was_made_with_is_in_its_key(key_of, function, old, new):
+    source = MADE.replace("FUNCTION", function)
+    assert key_of(source) == key_of(source) != key_of(source.replace(old, new))
+
+
+def test_a_worker_with_another_model_misses_and_takes_over(monkeypatch):
+    def deploy(model):
+        monkeypatch.setenv("FANOUT_MODEL", model)
+        runpy.run_module("fanout_apps.agents.builtins")
+        agent = next(each for each in reversed(declared) if each.name == "agent.run")
+        return {agent.key_for('{"prompt":"Hi","cache":"1d"}').digest, agent.cache_edition}
+
+    assert deploy("openai:one") == deploy("openai:one")
+    assert deploy("openai:one").isdisjoint(deploy("openai:two"))
+
+
+def test_every_process_has_the_same_key():
+    """Sets have another order in each."""
+    source = MADE.replace("FUNCTION", CLOSURE)
+    source += "from fanout_platform.sdk.capabilities import declared\n"
+    source += "print(declared[-1].cache_edition)"
+    command = [sys.executable, "-c", source]
+    editions = {
+        subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"
+    }
+    assert len(editions) == 1

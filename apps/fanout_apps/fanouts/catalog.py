@@ -67,6 +67,7 @@ def publish(
                 name=each.name,
                 defaults={option: getattr(each, option) for option in OPTIONS}
                 | {
+                    "cache_edition": each.cache_edition,
                     "description": clip(each.description, LONGEST_DESCRIPTION),
                     "input_schema": payloads.dumps(each.input_schema),
                     "output_schema": payloads.dumps(each.output_schema),
