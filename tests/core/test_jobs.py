@@ -9,6 +9,7 @@ from django.db.models.functions import Now
 from fanout_apps.fanouts import ids, jobs
 from fanout_apps.fanouts.models import Fanout, Run
 from fanout_apps.fanouts.queries import job_records, merges
+from fanout_apps.fanouts.transitions import retry
 from fanout_apps.fanouts.transitions.sweep import sweep
 from fanout_platform import admin
 from fanout_platform.db.statements import query
@@ -164,11 +165,45 @@ def test_a_job_gives_up_on_its_caller_and_goes_on_when_it_is_back(client, hand, 
     assert hand.complete(hand.claim()) == 1
     assert client.status(fanout_id).status == "completed"
 
-    # Its key lasts for a day from its end, however long ago it began.
+    # It is kept for a day from its end, however long ago it began, and has its key until it goes.
     assert admin.prune(timedelta(0)).runs == 0
-    assert job(3, last=True, idempotency_key="k") == fanout_id
     row(fanout_id).update(ended_at=F("ended_at") - week)
+    assert job(3, last=True, idempotency_key="k") == fanout_id
+    assert admin.prune(timedelta(0)).runs == 3
     assert job(3, idempotency_key="k") != fanout_id
+
+
+def test_an_input_waits_from_when_it_was_sent(client, hand, job):
+    fanout_id = job(2)
+    hand.complete(hand.claim(1))
+    row(fanout_id).update(created_at=F("created_at") - timedelta(days=1))
+    Run.all_tenants.update(appended_at=F("appended_at") - timedelta(hours=1))
+    client.jobs.append(fanout_id, ["late"], start=2)
+    assert 3600 <= client.metrics().figure("queue_age_seconds").value < 7200
+    hand.claim(1)
+    assert client.metrics().figure("queue_age_seconds").value < 3600
+
+
+@pytest.mark.parametrize(("how", "retried"), [("plain", 2), ("deep", 4), ("nested", 2)])
+def test_a_retry_reads_only_what_is_below_the_records_that_it_may_reopen(
+    client, hand, job, monkeypatch, how, retried
+):
+    fanout_id = job(6, last=True)
+    fails, tolerates, *others = parents = hand.claim()
+    nested = [hand.dispatch(each, 1) for each in parents]
+    below = hand.claim()
+    hand.fail(below[:2])
+    hand.complete(below[2:])
+    for parent, own in zip(parents, nested, strict=True):
+        hand.join(parent, own)
+    hand.fail([fails])
+    hand.complete([tolerates, *others])
+    read, plan = [], retry.Plan
+    monkeypatch.setattr(retry, "Plan", lambda tree: read.append(len(tree)) or plan(tree))
+
+    target = nested[1] if how == "nested" else fanout_id
+    assert client.retry(target, deep=how == "deep").retried == retried
+    assert read == [1 + retried // 2]
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,7 @@ from functools import partial
 from typing import NamedTuple, NoReturn
 from uuid import UUID, uuid4
 
-from django.db.models import BigIntegerField, F, Q, Value
-from django.db.models.expressions import Combinable
+from django.db.models import BigIntegerField, F, Value
 from django.db.models.functions import Now
 from django.db.models.lookups import Exact
 
@@ -281,23 +280,19 @@ def _digest(batch: Batch, options: WorkOptions) -> str:
 
 
 def holder_of(key: str | None) -> Fanout | None:
-    """The fan-out that has this key. One that has outlived the key gives it up here."""
+    """The fan-out that has this key. One that has outlived the key gives it up here.
+
+    A job never does, since its caller may come back for its records after any time.
+    """
     if key is None:
         return None
     same_key = Fanout.objects.filter(idempotency_key=key)
-    since = Now() - KEY_LIFETIME
+    since, mark = Now() - KEY_LIFETIME, Value(JOB_MARK, BigIntegerField())
     forgotten = same_key.filter(ended_at__isnull=False, created_at__lt=since)
-    forgotten = forgotten.exclude(start_at__gte=since).exclude(_is_resumable_job(since))
+    forgotten = forgotten.exclude(start_at__gte=since).exclude(Exact(mark.bitand(F("id")), mark))
     with outside_callers_transaction():
         was_forgotten = forgotten.update(idempotency_key=None)
     return None if was_forgotten else same_key.first()
-
-
-def _is_resumable_job(since: Combinable) -> Q:
-    """A job keeps its key for a day after its end, and for good if it only lost its caller."""
-    mark = Value(JOB_MARK, BigIntegerField())
-    is_job = Q(Exact(mark.bitand(F("id")), mark))
-    return is_job & Q(ended_at__gte=since) | Q(open_until__isnull=False, stop_reason=None)
 
 
 def insert(fanouts: Sequence[NewFanout]) -> list[str | None]:

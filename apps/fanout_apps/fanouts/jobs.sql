@@ -18,11 +18,11 @@ SELECT input FROM fanout_run WHERE id >= %(first)s::bigint AND id < %(after)s::b
 -- It needs the tree's lock. The inputs are compact JSON, one to a line.
 INSERT INTO fanout_run (
     id, secret, tenant_id, fanout_id, capability_id, position, input, status, wait_reason, wake_at,
-    lookups)
+    lookups, appended_at)
 SELECT FIRST_RUN_OF(f.id) + total + n - 1, uuid_hash_extended(gen_random_uuid(), 0), tenant_id, f.id,
     capability_ids[1], total + n - 1, input,
     CASE WHEN later IS NULL THEN 'pending' ELSE 'waiting' END,
-    CASE WHEN later IS NOT NULL THEN 'delayed' END, later, coalesce(lookups, 0)
+    CASE WHEN later IS NOT NULL THEN 'delayed' END, later, coalesce(lookups, 0), now()
 FROM (
     SELECT id, tenant_id, total, capability_ids, CASE WHEN start_at > now() THEN start_at END AS later
     FROM fanout_fanout WHERE id = %(fanout)s OFFSET 0

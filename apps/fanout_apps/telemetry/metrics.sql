@@ -217,11 +217,13 @@ WHERE age > 2 * greatest(%(least)s::float8, total * seconds_per_start,
 -- name: queue
 -- The number of pending runs is worked out from the counters, so a long queue is never scanned.
 SELECT coalesce(sum(total - completed - failed - cancelled - running - waiting), 0)::bigint AS queue_depth,
-    coalesce(max(CASE WHEN NOT paused AND (
-        SELECT 1 FROM fanout_run WHERE fanout_id = f.id AND status = 'pending' AND attempts = 0
-        ORDER BY capability_id DESC, position DESC LIMIT 1
-    ) = 1 THEN extract(epoch FROM now() -
-        -- include: open_since
+    coalesce(max(CASE WHEN NOT paused THEN (
+        SELECT extract(epoch FROM now() - greatest(appended_at,
+            -- include: open_since
+        )) FROM (
+            SELECT appended_at FROM fanout_run WHERE fanout_id = f.id AND status = 'pending' AND attempts = 0
+            ORDER BY capability_id, position LIMIT 1
+        ) oldest
     ) END), 0)::float8 AS queue_age_seconds,
     coalesce(sum(running), 0)::bigint AS running_runs, coalesce(sum(waiting), 0)::bigint AS waiting_runs
 FROM (

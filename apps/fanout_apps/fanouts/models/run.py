@@ -52,6 +52,7 @@ class Run(TenantOwned):
     claimed_by = models.ForeignKey(Worker, null=True, db_column="claimed_by", **UNCHECKED)
     lease_expires_at = models.DateTimeField(null=True)
     stopping = models.BooleanField(db_default=False, help_text="A fenced attempt may still run.")
+    appended_at = models.DateTimeField(null=True, help_text="Only a job's runs have it.")
     started_at = models.DateTimeField(null=True)
     completed_at = models.DateTimeField(null=True)
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from django.db.models import F, Q
+from django.db.models import F, Q, QuerySet
 
 from fanout_apps.fanouts import events, ids
 from fanout_apps.fanouts.cache.lookups import look_up_again
@@ -47,7 +47,7 @@ def reopen(caller: Caller, target: Fanout, request: RetryOptions, keys: list[int
     # Runs below a failed one must have ended before they can be reopened.
     finish_stopping(target.root_id)
     with tree_lock(target.root_id):
-        locked = in_lock_order(Fanout.objects.filter(root_id=target.root_id))
+        locked = in_lock_order(_within_reach(target, keys, deep=request.deep))
         tree = {each.id: each for each in locked.order_by("depth", "id")}
         if not tree:  # it has just been pruned
             raise not_found("fan-out", target.callers_id)
@@ -67,6 +67,21 @@ def reopen(caller: Caller, target: Fanout, request: RetryOptions, keys: list[int
             events.record_action(caller, "retried", target, runs=retried, **keyed)
         announce_tree(target.root_id)
     return retried
+
+
+def _within_reach(target: Fanout, keys: list[int] | None, *, deep: bool) -> QuerySet[Fanout]:
+    """The tree. A job may have millions of fan-outs, so of that only what a retry can touch."""
+    tree = Fanout.objects.filter(root_id=target.root_id)
+    if not ids.is_job(target.root_id):
+        return tree
+    records = target.ancestor_runs[:1] or keys
+    if records is None:
+        in_lock_order(tree.filter(id=target.id))  # so that it cannot end with one more failure
+        records = SQL.rows("unsuccessful_runs", Unsuccessful, fanouts=[target.id])[0].keys
+        if deep:
+            below = tree.filter(Q(failed__gt=0) | Q(cancelled__gt=0), depth__gt=1)
+            records += below.values_list("ancestor_runs__0", flat=True)
+    return tree.filter(Q(id=target.root_id) | Q(ancestor_runs__0__in=records))
 
 
 def _done_before(target: Fanout, request: RetryOptions) -> int | None:
