@@ -13,7 +13,7 @@ from fanout_apps.fanouts.transitions import retry
 from fanout_apps.fanouts.transitions.sweep import sweep
 from fanout_platform import admin
 from fanout_platform.db.statements import query
-from tests.support.by_hand import indexes
+from tests.support.by_hand import indexes, run_of
 from tests.support.refusals import refused
 
 
@@ -304,3 +304,12 @@ def test_the_aggregate_of_a_long_job_is_one_page_with_no_merge(client, hand, job
     monkeypatch.setattr(merges, "MOST_MERGED", 2)
     done = client.aggregate(fanout_id, include_merged=True)
     assert (done.conflicts, done.conflicts_truncated, done.aggregated_data) == ([], True, None)
+
+
+def test_more_failures_than_a_statement_has_parameters(client, hand, job, monkeypatch):
+    fanout_id = job(1, last=True)
+    [only] = hand.claim()
+    hand.fail([only])
+    keys = list(range(only.run, only.run + 2**16))
+    monkeypatch.setattr(retry, "find_child_keys", lambda *_: keys)
+    assert client.retry(fanout_id, run_ids=[run_of(only).public_id]).retried == 1

@@ -1,5 +1,6 @@
 """From public ids and cursors to rows of the current tenant. Anything else is not found."""
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from django.db.models import QuerySet
@@ -20,7 +21,6 @@ Row = TypeVar("Row")
 _COLUMNS = [field.attname for field in Fanout._meta.concrete_fields]
 # The sum hides the tenant's index, which the planner prefers until the table has been analyzed.
 _FANOUT = f"SELECT {', '.join(_COLUMNS)} FROM fanout_fanout WHERE uuid = %s AND tenant_id + 0 = %s"
-_EACH_KEY = "SELECT unnest(%s::bigint[])"
 _RUN = "SELECT id FROM fanout_run WHERE id = %s AND secret = %s AND tenant_id = %s"
 
 
@@ -39,10 +39,15 @@ def find_run_key(run_id: str) -> int:
     raise not_found("run", run_id)
 
 
+def each_of(keys: Iterable[int]) -> RawSQL:
+    """For `__in`, which would make a parameter of each key. A statement has 65,535 at most."""
+    return RawSQL("SELECT unnest(%s::bigint[])", [list(keys)])
+
+
 def find_child_keys(fanout: Fanout, run_ids: list[str]) -> list[int]:
     claimed = {run_id: ids.parse_run_id(run_id) for run_id in run_ids}
     keys = [pair[0] for pair in claimed.values() if pair]
-    children = Run.objects.filter(id__range=fanout.run_keys, id__in=RawSQL(_EACH_KEY, [keys]))
+    children = Run.objects.filter(id__range=fanout.run_keys, id__in=each_of(keys))
     known: set[tuple[int, int]] = set(children.values_list("id", "secret"))
     for run_id, key_and_secret in claimed.items():
         if key_and_secret not in known:

@@ -14,7 +14,7 @@ from django.db.models import QuerySet
 from fanout_apps.fanouts import events, ids
 from fanout_apps.fanouts.models import Fanout, Run
 from fanout_apps.fanouts.models.run import UNFINISHED_RUNS
-from fanout_apps.fanouts.queries.lookups import find_child_keys, find_fanout
+from fanout_apps.fanouts.queries.lookups import each_of, find_child_keys, find_fanout
 from fanout_apps.fanouts.queries.status import read_status
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.transitions.settle import Settled
@@ -151,7 +151,7 @@ def tree_lock(root_key: int, patience: str | None = None) -> AbstractContextMana
 def in_lock_order(fanouts: QuerySet[Fanout]) -> QuerySet[Fanout]:
     """The same fan-outs, locked in id order, as settles lock them, before they are updated."""
     ordered = fanouts.order_by("id").select_for_update(no_key=True)
-    return Fanout.all_tenants.filter(id__in=list(ordered.values_list("id", flat=True)))
+    return Fanout.all_tenants.filter(id__in=each_of(ordered.values_list("id", flat=True)))
 
 
 def flag(fanout: Fanout, reason: Fanout.Stop) -> int:

@@ -13,7 +13,7 @@ from fanout_apps.fanouts.cache.lookups import look_up_again
 from fanout_apps.fanouts.dispatch import line_up
 from fanout_apps.fanouts.models import Approval, Event, Fanout, Run, Step
 from fanout_apps.fanouts.queries import feed
-from fanout_apps.fanouts.queries.lookups import find_child_keys, find_fanout
+from fanout_apps.fanouts.queries.lookups import each_of, find_child_keys, find_fanout
 from fanout_apps.fanouts.queries.status import read_status
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.transitions import waits
@@ -81,7 +81,7 @@ def _within_reach(target: Fanout, keys: list[int] | None, *, deep: bool) -> Quer
         if deep:
             below = tree.filter(Q(failed__gt=0) | Q(cancelled__gt=0), depth__gt=1)
             records += below.values_list("ancestor_runs__0", flat=True)
-    return tree.filter(Q(id=target.root_id) | Q(ancestor_runs__0__in=records))
+    return tree.filter(Q(id=target.root_id) | Q(ancestor_runs__0__in=each_of(records)))
 
 
 def _done_before(target: Fanout, request: RetryOptions) -> int | None:
@@ -143,7 +143,7 @@ class Plan:
         for fanout in tree.values():
             if fanout.parent_run_id and not fanout.is_replaced:
                 self.dispatched[fanout.parent_run_id].append(fanout)
-        delegating = Run.objects.filter(id__in=list(self.dispatched)).exclude(delegated_to=None)
+        delegating = Run.objects.filter(id__in=each_of(self.dispatched)).exclude(delegated_to=None)
         self.delegated = set(delegating.values_list("delegated_to", flat=True))
         self.unsuccessful = _unsuccessful_runs(tree)
         self.chosen: dict[int, set[int]] = defaultdict(set)  # run keys, by fan-out
