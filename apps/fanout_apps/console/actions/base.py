@@ -45,7 +45,7 @@ class EditForm(forms.Form):
     shown = forms.JSONField(widget=forms.HiddenInput, required=False)
 
     def __init__(self, data: Any, *, initial: Fields) -> None:
-        super().__init__(data and data.copy(), initial=dict(initial))
+        super().__init__(None if data is None else data.copy(), initial=dict(initial))
         self.stored = {name: initial.get(name) for name in self.fields if name != "shown"}
         self.initial["shown"] = self.stored
 
