@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
@@ -49,6 +49,14 @@ TELLING = 4  # fewer of a secret's first characters are likely to be there by ch
 LONGEST_SECRET = 4096  # a longer one may be missed where a text is cut
 
 
+_others: dict[tuple[str, str], None] = {}
+
+
+def also_mask(variables: Iterable[tuple[str, str]]) -> None:
+    """Treat these names and values as if they were in this process's environment."""
+    _others.update(dict.fromkeys(variables))
+
+
 def mask(text: str) -> str:
     """Hide the secrets in this process's environment, and any that match `SECRET_PATTERNS`."""
     return str(mask_within(text))
@@ -62,11 +70,10 @@ def mask_within(value: Any) -> Any:
 class Masker:
     """Masks many texts with one look at the environment, which is the slow part."""
 
-    def __init__(self, *others: tuple[str, str]) -> None:
-        """`others` are more names and values, such as those that another program is given."""
+    def __init__(self) -> None:
         # It is read each time, because users' code may load a .env file at any moment.
         environment = tuple((name, os.environ.get(name, "")) for name in os.environ)
-        self.spellings, self.pattern = _secrets_of(environment + others)
+        self.spellings, self.pattern = _secrets_of((*environment, *_others))
 
     def mask(self, text: str) -> str:
         return str(_masked(text, self.pattern))

@@ -5,14 +5,16 @@ import json
 import logging
 import re
 from contextlib import aclosing
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from mcp import MCPError, types
 
 from fanout_platform.data.schemas import SURROGATE, why_invalid
 from fanout_platform.errors import FanoutError, Unavailable
-from fanout_platform.observability.masking import Masker
+from fanout_platform.observability.masking import LONG_SECRET, also_mask, mask
 from fanout_platform.sdk import capabilities
 from fanout_platform.sdk.context import Context
 from fanout_platform.sdk.outcomes import Fail, Retry
@@ -25,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 TRIES = 3  # of a tool that is safe to repeat
 SPARE_SECONDS = 10  # a call's own timeout comes first, since it knows whether the call was sent
+PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 RESERVED = "agent"  # the built-in capabilities' names start with it
 
 
@@ -35,6 +38,7 @@ def declare_tools(paths: list[Path]) -> None:
     not keep a new worker process from starting.
     """
     servers, names = read_files(paths), set()
+    also_mask(each for server in servers for each in _possible_secrets(server.target))
     for server, tools in zip(servers, asyncio.run(_list_all(servers)), strict=True):
         keeper = Keeper(server.target, server.options.timeout)
         for tool in _chosen(server, tools):
@@ -56,10 +60,9 @@ async def _list_all(servers: list[Listed]) -> list[list[types.Tool]]:
                 return error
 
     listed = []
-    found = await asyncio.gather(*(list_one(each.target) for each in servers))
-    for server, tools in zip(servers, found, strict=True):
+    for tools in await asyncio.gather(*(list_one(each.target) for each in servers)):
         if isinstance(tools, Unavailable):
-            raise FanoutError(tools.code, _masked(tools.detail, server.target))
+            raise FanoutError(tools.code, mask(tools.detail))
         listed.append(tools)
     return listed
 
@@ -111,18 +114,17 @@ async def _call(
     try:
         result = await keeper.call(tool, arguments, alone=alone)
     except NotSent as unsent:
-        logger.warning("A call waits. %s", _masked(str(unsent), keeper.target))
+        logger.warning("A call waits. %s", unsent)
         raise Retry(after=unsent.after, hold=unsent.is_down) from None
     except MCPError as refusal:
-        raise Fail(_masked(refusal.message, keeper.target)) from None
+        raise Fail(refusal.message) from None
     except Unavailable as error:
-        cause = _masked(error.detail, keeper.target)
         if is_repeatable:
-            raise Unavailable(error.code, cause) from None
+            raise
         advice = "The call may have had its effect, so it is not repeated."
-        raise Fail(f"{error.code}: {advice} {cause}") from None
+        raise Fail(f"{error.code}: {advice} {error.detail}") from None
     if result.is_error:
-        raise Fail(_masked(result_text(result), keeper.target) or "The tool failed.")
+        raise Fail(result_text(result) or "The tool failed.")
     return _output(result)
 
 
@@ -138,10 +140,20 @@ def _output(result: types.CallToolResult) -> dict[str, Any]:
     return output
 
 
-def _masked(text: str, target: Target) -> str:
-    """A secret that stands in the file is in no variable of the worker, where masking looks."""
-    given = target.env if isinstance(target, Program) else target.headers
-    return Masker(*given.items()).mask(text)
+def _possible_secrets(target: Target) -> list[tuple[str, str]]:
+    """What stands in the file, as variables whose names tell masking how to judge them.
+
+    Any tenant reads a failed call's error, and that may quote an address or a header.
+    """
+    if isinstance(target, Program):
+        words = [word for each in target.args for word in each.split("=", 1)]
+        options = [(name.replace("-", "_"), v) for name, v in pairwise(words) if name[:1] == "-"]
+        return [*target.env.items(), *options]
+    url = urlsplit(target.url)
+    values = [value for _, value in parse_qsl(url.query)]
+    values += [part for part in url.path.split("/") if len(part) >= LONG_SECRET]
+    values += [value for name, value in target.headers.items() if name.lower() not in PLAIN_HEADERS]
+    return [("KEY", each) for each in values]
 
 
 def _spelled(name: str) -> str:

@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
+from fanout_platform.contracts.workers import Rate
 from fanout_platform.errors import FanoutError
-from fanout_platform.sdk.capabilities import parse_rate
 from fanout_platform.tools.session import Address, Program, Target, target_of
 from fanout_platform.workloads.manifest import Frozen
 from fanout_platform.workloads.servers import VARIABLE, HttpServer, check_url, servers_in
@@ -21,11 +21,6 @@ REFERENCE = re.compile(rf"\$\{{(?:(?:env:)?({VARIABLE})(?::-([^}}]*))?|input:[^}
 HEADER_NAME, HEADER_VALUE = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII), re.compile(r"[ -~]*")
 
 
-def _check_rate(rate: str) -> str:
-    parse_rate(rate)
-    return rate
-
-
 class Options(Frozen):
     """What the operator says about a server's tools."""
 
@@ -34,7 +29,7 @@ class Options(Frozen):
     requires_approval: tuple[str, ...] = ()
     timeout: float = Field(300, gt=0, le=10**6)
     concurrency: int = Field(16, ge=1, le=10**6)
-    rate: Annotated[str, AfterValidator(_check_rate)] | None = None
+    rate: Rate | None = None
 
 
 class Listed(NamedTuple):

@@ -1,5 +1,7 @@
 import json
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pytest
 
@@ -80,3 +82,26 @@ def test_a_workloads_file(file, tmp_path):
 def test_a_mistake_is_named(file, servers, cause):
     with pytest.raises(FanoutError, match=cause):
         declare_tools([file({"mcpServers": servers})])
+
+
+@pytest.mark.parametrize("transport", ["http", "sse"])
+def test_the_secrets_of_an_address_are_masked(file, transport):
+    class Refuser(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            error = {"code": -32000, "message": f"Not {self.path} with {self.headers['Cookie']}"}
+            self.send_response(401)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"jsonrpc": "2.0", "id": 1, "error": error}).encode())
+
+        do_POST = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Refuser) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/s/Hidden0123456789abc/mcp?t=Hidden%2F42"
+        entry = {"type": transport, "url": url, "headers": {"Cookie": "sid=Hidden77"}}
+        with pytest.raises(FanoutError, match=r"/s/\*\*\*/mcp") as refusal:
+            declare_tools([file({"mcpServers": {"a": entry}})])
+        server.shutdown()
+    assert "Hidden" not in str(refusal.value)
