@@ -6,13 +6,14 @@ Each class carries one entry of `sdk/entries.py` both ways. The worker calls `fi
 
 import hashlib
 from typing import Annotated, Any, Literal, Self
-from uuid import UUID
+from uuid import UUID, uuid5
 
 from pydantic import AfterValidator, Field, model_validator
 
 from fanout_platform.contracts.base import Reply, Request, Text
 from fanout_platform.contracts.fanouts import DispatchRequest
 from fanout_platform.data import durations, payloads
+from fanout_platform.data.bounded_schemas import bounded
 from fanout_platform.data.summaries import clip, summarize
 from fanout_platform.errors import Conflict, FanoutError
 from fanout_platform.observability.run_log import Chunk
@@ -22,7 +23,7 @@ from fanout_platform.sdk.waits import LONGEST_PROMPT, MAX_SCHEMA_BYTES
 
 Json = dict[str, Any]
 
-REPEATED = "repeated"
+REPEATED, REPLY_FULL = "repeated", "reply_full"
 UUID_PATTERN = "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 LONGEST_NAME_BYTES = 2400  # an index takes little more
 MAX_LOG_BYTES = 4 * payloads.MB
@@ -40,17 +41,25 @@ def repeated(what: str) -> Conflict:
     return Conflict(REPEATED, f"{what} has been sent before, so nothing was changed.")
 
 
+def reply_full() -> FanoutError:
+    return FanoutError(REPLY_FULL, "The reply has no room for this answer. Send it again.", 429)
+
+
 def _as_name(text: str) -> str:
     if "\0" in text or len(text.encode()) > LONGEST_NAME_BYTES:
         raise ValueError(f"it must be at most {LONGEST_NAME_BYTES:,} bytes, with no NUL character")
     return text
 
 
+def _as_shown_schema(schema: Json) -> Json:
+    payloads.serialize(schema, "A schema", MAX_SCHEMA_BYTES)
+    return schema
+
+
 def _as_schema(schema: Json) -> Json:
     from fanout_platform.data.schemas import why_invalid
 
-    payloads.serialize(schema, "A schema", MAX_SCHEMA_BYTES)
-    if cause := why_invalid(schema):
+    if cause := why_invalid(schema := bounded(schema)):
         raise ValueError(f"it is no usable JSON Schema: {clip(cause)}")
     return schema
 
@@ -61,7 +70,8 @@ def _as_remote_digest(digest: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_as_name)]
-Schema = Annotated[Json, AfterValidator(_as_schema)]
+ShownSchema = Annotated[Json, AfterValidator(_as_shown_schema)]  # nothing is checked against it
+Schema = Annotated[ShownSchema, AfterValidator(_as_schema)]
 Digest = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_as_remote_digest)]
 Seconds = Annotated[float, Field(ge=0, le=durations.LONGEST.total_seconds())]
 Tokens = Annotated[int, Field(ge=0, le=10**12)]
@@ -126,9 +136,9 @@ class SpendEntry(StoredOnce):
         return {"kind": "spend", "reportId": str(entry.report), "costUsd": entry.cost_usd, **tokens}
 
     def entry(self) -> entries.Spend:
-        return entries.Spend(
-            self.input_tokens, self.output_tokens, self.cost_usd, UUID(self.report_id)
-        )
+        # All tenants' reports share one table, where an id that is taken would drop this one.
+        report = uuid5(UUID(self.report_id), str(parse_attempt_id(self.attempt_id)[0]))
+        return entries.Spend(self.input_tokens, self.output_tokens, self.cost_usd, report)
 
 
 class BudgetEntry(Carrier):

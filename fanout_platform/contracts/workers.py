@@ -16,10 +16,13 @@ from fanout_platform.contracts.journal import (
     Digest,
     Schema,
     Seconds,
+    ShownSchema,
+    WaitEntry,
 )
 from fanout_platform.contracts.memory import RECALL
 from fanout_platform.contracts.runs import RESULT, SIBLINGS
 from fanout_platform.contracts.scheduling import read_time
+from fanout_platform.data.payloads import MB
 from fanout_platform.sdk.capabilities import NAME, parse_rate
 from fanout_platform.sdk.outcomes import LONGEST_DEFERRAL_SECONDS
 
@@ -27,6 +30,7 @@ from fanout_platform.sdk.outcomes import LONGEST_DEFERRAL_SECONDS
 READS = frozenset(each.name for each in (RESULT, SIBLINGS, AGGREGATE, PREVIOUS, RECALL))
 MOST_IN_MESSAGE = 1000
 MOST_CAPABILITIES = 2000  # that one tenant's workers have ever declared
+MAX_CATALOG_BYTES = 16 * MB  # of all their schemas, which a listing reads at once
 LONGEST_CLAIM_SECONDS = 60
 
 
@@ -57,7 +61,7 @@ class Declaration(Request):
     name: str = Field(pattern=f"^{NAME.pattern}$")
     description: str = ""
     input_schema: Schema = {}
-    output_schema: Schema = {}
+    output_schema: ShownSchema = {}
     timeout: float = Field(600, gt=0, le=10**9)
     max_attempts: Count = 3
     retries: Whole = 0
@@ -165,6 +169,12 @@ class ClaimedAttempts(Reply):
 
 class JournalRequest(WorkerRequest):
     entries: list[AnyEntry] = Field(min_length=1, max_length=MOST_IN_MESSAGE, fail_fast=True)
+
+    @model_validator(mode="after")
+    def _waits_differ(self) -> Self:
+        waits = [each for each in self.entries if isinstance(each, WaitEntry)]
+        _check_distinct("entries", [f"wait {each.place!r} of {each.attempt_id}" for each in waits])
+        return self
 
 
 class CompletedOutcome(AboutAttempt):

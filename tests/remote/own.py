@@ -1,8 +1,10 @@
 """Capabilities for a remote worker, beside those of tests/engine."""
 
+import asyncio
+
 from pydantic import BaseModel
 
-from fanout_platform import capability
+from fanout_platform import Retry, capability
 from fanout_platform.sdk.entries import BudgetLeft
 
 
@@ -25,6 +27,16 @@ async def thrifty(_, ctx):
 @capability("own.later")
 def later(_, ctx):
     return [child.summary for child in ctx.previous().children]
+
+
+@capability("own.hoarder")
+async def hoarder(_, ctx):
+    """Its replay asks for more at once than one reply holds."""
+    steps = (ctx.astep(str(n), lambda n=n: str(n) * 6_000_000) for n in range(5))
+    values = await asyncio.gather(*steps)
+    if ctx.attempt == 1:
+        raise Retry(after=0)
+    return [value[-1] for value in values]
 
 
 @capability("own.unfit")

@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+import threading
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import timedelta
 
 import httpx2
@@ -15,7 +16,9 @@ from django.db.models.functions import Now
 
 from fanout_apps.agents.tools.capabilities import find_capabilities
 from fanout_apps.api.openapi import document
+from fanout_apps.api.workers.claims import Cutoff
 from fanout_apps.console.viewer import Viewer
+from fanout_apps.engine.journal import THREADS, Journal, Waiter
 from fanout_apps.engine.store import WRITERS
 from fanout_apps.fanouts import catalog as the_catalog
 from fanout_apps.fanouts.models import Capability, Run, Throttle, Worker
@@ -26,6 +29,8 @@ from fanout_platform import Client, FanoutError, admin
 from fanout_platform.contracts import workers
 from fanout_platform.contracts.base import Role
 from fanout_platform.contracts.journal import CARRIERS, attempt_id
+from fanout_platform.contracts.signals import SIGNAL
+from fanout_platform.db.transactions import Lock, atomic, locked
 from fanout_platform.sdk.capabilities import Capability as Declared
 from tests.api.calls import bearer, problem
 from tests.support.by_hand import HandWorker, tasks
@@ -182,7 +187,7 @@ def test_a_tenants_capability_exists_for_it_alone(remote_for, client, tenant, ca
         assert [row.tenant_id for row in model.objects.exclude(tenant=None)] == [tenant.id]
 
 
-@pytest.mark.parametrize("name", ["test.echo", "agent.execution.stages", "agent.execution.new"])
+@pytest.mark.parametrize("name", ["test.echo", "agent.run", "agent.execution.new"])
 def test_a_name_of_the_installations_is_refused(http, tenant, catalog, name):
     remote = Remote(http, tenant.name)
     before = everything()
@@ -329,10 +334,96 @@ def test_a_bad_message_is_refused_whole(http, ours, attempt):
     assert everything() == before
 
 
-def test_a_schema_that_refers_to_itself_harms_nobody(remote_for, http, tenant):
-    remote_for(inputSchema={"allOf": [{"$ref": "#"}]})
-    sent = http.post("/v1/fanouts", json={"tasks": tasks(1, "own")}, headers=bearer(tenant.name))
-    assert sent.status_code in (201, 202, 400)
+def test_no_schema_makes_a_check_endless(remote_for, http, tenant):
+    again, deep, key = {"items": {"$ref": "#"}}, 1, bearer(tenant.name)
+    for _ in range(60):
+        deep = [deep]
+    schema = {"type": "array", "allOf": [again, again]}
+    ours = remote_for(inputSchema=schema)
+    for value, is_taken in ((1, False), (deep, True)):
+        body = {"tasks": [{"capabilityName": "own", "input": value}], "idempotencyKey": "k"}
+        sent = http.post("/v1/fanouts", json=body, headers=key)
+        assert sent.is_success == is_taken, sent.text
+    [run] = ours.try_claim(waitSeconds=30).json()["attempts"]
+    ours.journal(run["attemptId"], {"kind": "receive", "place": "1", "valueSchema": schema})
+    for value, is_taken in ((1, False), (deep, True)):
+        body = {"name": "default", "value": value}
+        sent = http.post(SIGNAL.path.format(run_id=run["runId"]), json=body, headers=key)
+        assert sent.is_success == is_taken, sent.text
+
+
+def test_a_tenants_schemas_are_limited_in_all(http, tenant):
+    def register(prefix):
+        large = {"description": "x" * (MB - 100)}
+        declared = [{"name": f"{prefix}{n}", "outputSchema": large} for n in range(9)]
+        remote = Remote(http, tenant.name)
+        return remote.send(
+            workers.REGISTER, workerId=remote.id, name="box", slots=1, capabilities=declared
+        )
+
+    register("a").raise_for_status()
+    problem(register("b"), 413, "too_large")
+    assert (Capability.objects.count(), Worker.objects.count()) == (9, 1)
+
+
+def test_a_small_message_gets_no_huge_reply(ours, attempt):
+    ours.journal(attempt, {"kind": "step", "name": "large", "value": "x" * 4 * MB})
+    loads = [{"kind": "load", "name": "large"}] * 8
+    *loaded, noted = ours.journal(attempt, *loads, ENTRIES[0]).json()["answers"]
+    codes = [each.get("refusal", {}).get("code") for each in loaded]
+    assert (codes, noted) == ([None] * 4 + ["reply_full"] * 4, {})
+    problem(ours.journal(attempt, ENTRIES[7], ENTRIES[7]), 400, "invalid_request")
+
+
+def test_a_report_id_is_its_runs_own(remote_for, ours, attempt):
+    theirs = remote_for("acme/other")
+    Client.local("acme/other").map("own", [1])
+    ours.journal(attempt, ENTRIES[1]).raise_for_status()
+    theirs.journal(theirs.claim()[0], ENTRIES[1]).raise_for_status()
+    assert list(Run.all_tenants.values_list("cost_usd", flat=True)) == [1, 1]
+
+
+def await_a_blocked_statement(database):
+    def count():
+        with database.cursor() as cursor:
+            cursor.execute("SELECT count(*) FROM pg_locks WHERE NOT granted")
+            return cursor.fetchone()[0]
+
+    eventually(count)
+
+
+def test_one_tenants_slow_entry_holds_up_no_others(remote_for, ours, attempt, tenant, database):
+    theirs = remote_for("acme/other")
+    Client.local("acme/other").map("own", [1])
+    [other] = theirs.claim()
+    with ThreadPoolExecutor(2) as threads, atomic():
+        list(Run.all_tenants.filter(tenant=tenant).select_for_update())
+        slow = threads.submit(ours.journal, attempt, ENTRIES[0])
+        await_a_blocked_statement(database)
+        threads.submit(theirs.journal, other, ENTRIES[0]).result(10).raise_for_status()
+    slow.result().raise_for_status()
+
+
+def test_a_tenants_writer_ends_when_idle_and_comes_back(monkeypatch):
+    def doubling(items):
+        return [2 * each for each in items]
+
+    monkeypatch.setattr("fanout_apps.engine.journal.IDLE_SECONDS", 0.01)
+    journal = Journal(None)
+    for n in (1, 2):
+        journal.add(doubling, Waiter(Cutoff(), n, answer := Future()), tenant=1)
+        assert answer.result(30) == 2 * n
+        eventually(lambda: "doubling" not in [each.name for each in threading.enumerate()])
+
+
+def test_one_tenants_registrations_hold_up_no_others(http, ours, tenant, database):
+    theirs = Remote(http, create_tenant("acme/other").name)
+    crowd = [Remote(http, tenant.name, ours.key) for _ in range(THREADS + 4)]
+    with ThreadPoolExecutor(len(crowd) + 1) as threads, locked((Lock.CATALOG, tenant.id)):
+        slow = [threads.submit(each.register) for each in crowd]
+        await_a_blocked_statement(database)
+        threads.submit(theirs.register).result(10).raise_for_status()
+    assert {each.result().status_code for each in slow} == {201}
 
 
 def test_an_output_may_be_larger_than_any_input(ours, attempt, client):

@@ -111,6 +111,14 @@ def test_a_stage_is_remote_while_its_execution_is_the_installations(client, proc
     assert [run.output for run in client.results(done.stages[1].fanout_id)] == [["0", "1"]]
 
 
+def test_a_replay_gets_all_its_large_steps(client, outcomes):  # noqa: F811
+    assert outcomes(client.map("own.hoarder", [None]))[0].output == list("01234")
+
+
+def test_it_works_on_a_job(client):
+    assert [each.output for each in client.imap("test.echo", range(30))] == list(range(30))
+
+
 def test_the_web_process_fires_schedules(client):
     task = {"capabilityName": "test.echo", "input": 1}
     client.schedules.create("tick", cron="* * * * * *", dispatch={"tasks": [task]})

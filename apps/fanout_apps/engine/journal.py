@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
@@ -37,6 +37,7 @@ OUTAGE_PAUSE_SECONDS = 0.2
 THREADS = 32
 CONNECTIONS = 4  # for batches
 LARGEST_BATCH, BATCH_CHARS = 500, MB
+IDLE_SECONDS = 10  # after which a thread that serves one tenant ends
 
 
 class Cancellable(Protocol):
@@ -62,7 +63,7 @@ class Journal:
     def _reset(self) -> None:
         self._threads = ThreadPoolExecutor(THREADS, "journal", self._adopt_thread)
         self._local, self._lock = threading.local(), threading.Lock()
-        self._queues: dict[BatchFunction, SimpleQueue[Waiter]] = {}
+        self._queues: dict[tuple[BatchFunction, int | None], SimpleQueue[Waiter]] = {}
 
     def _adopt_thread(self) -> None:
         self._local.is_ours = True
@@ -70,17 +71,22 @@ class Journal:
             use_database(self._alias)
             use_own_pool()
 
-    def add(self, function: BatchFunction, waiter: Waiter) -> None:
-        """Each function has a queue and a thread, so a wait for one lock delays no other kind."""
-        if function not in self._queues:
-            with self._lock:
-                if function not in self._queues:
-                    queue: SimpleQueue[Waiter] = SimpleQueue()
-                    serve = partial(self._serve, function, queue)
-                    thread = Thread(target=serve, name=function.__name__, daemon=True)
-                    owners.call_as(None, thread.start)
-                    self._queues[function] = queue
-        self._queues[function].put(waiter)
+    def add(self, function: BatchFunction, waiter: Waiter, tenant: int | None = None) -> None:
+        """Each function has a queue and a thread, so a wait for one lock delays no other kind.
+
+        A `tenant` has its own, so that whatever its remote workers send delays no other tenant.
+        """
+        key = function, tenant
+        if tenant is None and (queue := self._queues.get(key)):  # which is there for good
+            queue.put(waiter)
+            return
+        with self._lock:
+            if key not in self._queues:
+                serve = partial(self._serve, *key, queue := SimpleQueue())
+                thread = Thread(target=serve, name=function.__name__, daemon=True)
+                owners.call_as(None, thread.start)
+                self._queues[key] = queue
+            self._queues[key].put(waiter)
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         """Call a function on one of the writer's threads. It must not be user code."""
@@ -101,13 +107,23 @@ class Journal:
                     raise revoked() from outage
                 time.sleep(OUTAGE_PAUSE_SECONDS)
 
-    def _serve(self, function: BatchFunction, queue: SimpleQueue[Waiter]) -> None:
+    def _serve(
+        self, function: BatchFunction, tenant: int | None, queue: SimpleQueue[Waiter]
+    ) -> None:
+        key = function, tenant
         if self._alias:
             use_database(self._alias)
             use_own_pool("journal", max_size=CONNECTIONS, connection_class=IndexedConnection)
             function = borrowed_connection()(function)
         while True:
-            batch = [queue.get()]
+            try:
+                batch = [queue.get(timeout=tenant and IDLE_SECONDS)]
+            except Empty:
+                with self._lock:
+                    if queue.empty():
+                        del self._queues[key]
+                        return
+                continue
             size = batch[0].size
             while not queue.empty() and len(batch) < LARGEST_BATCH and size < BATCH_CHARS:
                 batch.append(queue.get())

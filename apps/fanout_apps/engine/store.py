@@ -153,16 +153,17 @@ class PostgresStore:
     def __init__(self, claimant: Claimant, alias: str | None = None, connections: int = 1) -> None:
         alias = alias or routing.alias()
         self._claimant, self._alias = claimant, alias
+        self._tenant: int | None = None
         self._claims = Connections(alias, connections)
         self._settles = Connections(alias, connections)
         self.journal = Journal(alias)
         self.logs = LogShipper(self.append)
         self._limits = ThreadPoolExecutor(1, "limits", self._prepare_thread)
 
-    def on_behalf_of(self, claimant: Claimant) -> Self:
-        """A store for another worker, which shares this one's connections and threads."""
+    def on_behalf_of(self, claimant: Claimant, tenant: int) -> Self:
+        """A store for one tenant's worker, which shares this one's connections."""
         store = copy(self)
-        store._claimant = claimant
+        store._claimant, store._tenant = claimant, tenant
         return store
 
     def _prepare_thread(self) -> None:
@@ -232,7 +233,8 @@ class PostgresStore:
     async def resolve_lookups(self, answers: list[lookups.Keyed]) -> None:
         done = asyncio.get_running_loop().create_future()
         item = self._claimant.worker, answers
-        self.journal.add(lookups.resolve_all, Waiter(SimpleNamespace(cancelled=False), item, done))
+        waiter = Waiter(SimpleNamespace(cancelled=False), item, done)
+        self.journal.add(lookups.resolve_all, waiter, self._tenant)
         await done
 
     async def held(self) -> list[leases.HeldOrStopping]:
@@ -253,7 +255,8 @@ class PostgresStore:
         future: Answer | None,
     ) -> None:
         item = nesting.Nested(caller, key, cast(Dispatch, entry)) if caller else (key, entry)
-        self.journal.add(WRITERS[type(entry)], Waiter(attempt, item, future, size_of(entry)))
+        waiter = Waiter(attempt, item, future, size_of(entry))
+        self.journal.add(WRITERS[type(entry)], waiter, self._tenant)
 
     def read(self, caller: Caller, operation: Operation[R], request: Request) -> R:
         reply = invoke(caller, operation, request)

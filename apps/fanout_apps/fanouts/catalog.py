@@ -124,7 +124,11 @@ def _ruling_rate(declared: Iterable[tuple[datetime, str | None]]) -> tuple[int, 
 
 
 def _may_be_an_agent(row: Capability) -> bool:
-    return not row.tenant_id and (row.name == "agent.run" or row.name.startswith(INTERNAL))
+    return not row.tenant_id and is_built_in(row.name)
+
+
+def is_built_in(name: str) -> bool:
+    return name == "agent.run" or name.startswith(INTERNAL)
 
 
 def is_allowed(name: str, globs: list[str]) -> bool:

@@ -24,7 +24,7 @@ from fanout_platform.data import payloads
 from fanout_platform.errors import Conflict
 from fanout_platform.sdk.outcomes import Parked
 
-REPLY_CHARS = 16 * payloads.MB  # a claim aims below this, going by the inputs of the one before
+REPLY_CHARS = 16 * payloads.MB  # a reply aims below this: a claim's, by the inputs of the last
 
 
 @dataclass

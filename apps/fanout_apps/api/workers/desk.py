@@ -14,6 +14,7 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any, TypeVar
 from uuid import UUID
+from weakref import WeakValueDictionary
 
 import uvloop
 
@@ -44,6 +45,7 @@ class Desk:
         self.renewals = Connections(routing.alias(), 1)  # so that no claim or settle holds them up
         self._workers: dict[tuple[str, str], RemoteWorker] = {}
         self._sessions: dict[int, dict[UUID, Session]] = {}  # by tenant
+        self._turns = WeakValueDictionary[int, asyncio.Lock]()
         self._loop = uvloop.new_event_loop()
         self._tasks = [self._loop.create_task(each) for each in (self._listen(), self._forget())]
         threading.Thread(target=self._loop.run_forever, name="workers", daemon=True).start()
@@ -69,6 +71,10 @@ class Desk:
         call: Future[T] = self.store.journal.submit(as_tenant, caller, function, *arguments)
         return await asyncio.wrap_future(call)
 
+    def turn_of(self, tenant: int) -> asyncio.Lock:
+        """Work that would wait for a tenant's lock waits here, where it holds no thread."""
+        return self._turns.setdefault(tenant, asyncio.Lock())
+
     async def worker(self, caller: Caller, worker_id: str) -> RemoteWorker:
         """Only the key that registered a worker finds it."""
         if not (worker := self._workers.get((caller.actor, worker_id))):
@@ -78,7 +84,7 @@ class Desk:
         return worker
 
     def store_of(self, worker: RemoteWorker) -> PostgresStore:
-        return self.store.on_behalf_of(Claimant(worker.id, worker.isolated))
+        return self.store.on_behalf_of(Claimant(worker.id, worker.isolated), worker.tenant_id)
 
     def session(self, worker: RemoteWorker) -> Session:
         sessions = self._sessions.setdefault(worker.tenant_id, {})

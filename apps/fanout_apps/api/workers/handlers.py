@@ -33,7 +33,7 @@ from fanout_platform.contracts.journal import Json, attempt_id, parse_attempt_id
 from fanout_platform.data import payloads
 from fanout_platform.data.summaries import clip, summarize
 from fanout_platform.errors import FanoutError, Unavailable
-from fanout_platform.sdk.entries import Dispatch, Entry, Printed
+from fanout_platform.sdk.entries import Dispatch, Entry, LoadSteps, Printed, Waited
 from fanout_platform.sdk.outcomes import LONGEST_ERROR, LONGEST_TRACEBACK, Retry, is_pointer
 
 NO_MORE_LINES = (None, "completed", "lookup")
@@ -46,7 +46,8 @@ class Call(NamedTuple):
 
 
 async def register(call: Call, request: workers.RegisterRequest) -> str:
-    reply = await call.desk.in_thread(call.caller, remote.register, call.caller, request)
+    async with call.desk.turn_of(call.caller.tenant_id):
+        reply = await call.desk.in_thread(call.caller, remote.register, call.caller, request)
     return payloads.dumps(reply.wire())
 
 
@@ -107,9 +108,10 @@ async def _claim(
 
 
 async def journal(call: Call, request: workers.JournalRequest) -> str:
-    store, sent = call.desk.store, request.entries
+    sent = request.entries
     entries: list[Entry[Any]] = [each.entry() for each in sent]
     worker, keys, standings = await _look_up(call, request.worker_id, sent)
+    store = call.desk.store_of(worker)
     # A fenced attempt may add its last lines, as in any worker.
     taken = {
         n: entry
@@ -118,14 +120,26 @@ async def journal(call: Call, request: workers.JournalRequest) -> str:
     }
     results: dict[int, Any] = await _drop_stored_text(store, keys, taken)
     callers = await _dispatchers(store, worker, keys, taken)
-    futures = {n: asyncio.get_running_loop().create_future() for n in taken if n not in results}
-    for n, future in futures.items():
+
+    def append(n: int) -> asyncio.Future[Any]:
         if caller := callers.get(n):
             caller = policies.traced(caller, getattr(sent[n], "traceparent", None) or "")
+        future = asyncio.get_running_loop().create_future()
         store.append(call.cutoff, keys[n], taken[n], caller, future)
+        return future
+
+    # A step that is asked for by name may be large, so it is read only when its turn comes.
+    futures = {n: None if _names_a_step(taken[n]) else append(n) for n in taken if n not in results}
+    room = claims.REPLY_CHARS
     for n, future in futures.items():
         try:
-            results[n] = sent[n].answer(await future)
+            if room <= 0 and not future:
+                raise carriers.reply_full()
+            chars = _stored_chars(result := await (future or append(n)))
+            if room <= 0 and chars:
+                raise carriers.reply_full()
+            room -= chars
+            results[n] = sent[n].answer(result)
         except db.DataError:
             results[n] = FanoutError("invalid_request", "The database refused this entry.")
         except Exception as error:
@@ -133,6 +147,17 @@ async def journal(call: Call, request: workers.JournalRequest) -> str:
     if call.cutoff.cancelled:  # the journal then gives up on an outage, as if attempts were fenced
         raise Unavailable("server_unreachable", "The server is stopping. Send it again.")
     return _answers([results[n] if n in results else revoked() for n in range(len(sent))])
+
+
+def _names_a_step(entry: Entry[Any]) -> bool:
+    return isinstance(entry, LoadSteps) and entry.name is not None
+
+
+def _stored_chars(result: object) -> int:
+    """How much of the run's steps and signals an entry has read."""
+    if isinstance(result, dict):
+        return sum(len(name) + len(text) for name, text in result.items())
+    return len(result.value or "") if isinstance(result, Waited) else 0
 
 
 async def _look_up(

@@ -28,6 +28,7 @@ from fanout_platform.contracts.base import Operation, R, Request
 from fanout_platform.contracts.journal import (
     CARRIERS,
     REPEATED,
+    REPLY_FULL,
     Json,
     attempt_id,
     parse_attempt_id,
@@ -187,9 +188,11 @@ class HttpStore:
             wire.name_the_unfit(sent[0].get("request", {}))  # a batch is halved until it is alone
             raise
         reply = self.server.send_batch(workers.JOURNAL, self.claimant.worker, body, len(sent))
-        return [
-            _result(item[1], answer) for item, answer in zip(items, reply["answers"], strict=True)
-        ]
+        results = [_result(i[1], each) for i, each in zip(items, reply["answers"], strict=True)]
+        if left := [n for n, each in enumerate(results) if getattr(each, "code", 0) == REPLY_FULL]:
+            for n, result in zip(left, self._send_entries([items[n] for n in left]), strict=True):
+                results[n] = result
+        return results
 
 
 def _result(entry: Entry[Any], answer: Json | FanoutError) -> Any:

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from django.conf import settings
 
-from fanout_apps.fanouts.catalog import INTERNAL, cache_editions, publish
+from fanout_apps.fanouts.catalog import cache_editions, is_built_in, publish
 from fanout_apps.fanouts.models import Capability, Worker
 from fanout_apps.fanouts.statements import SQL, database_time
 from fanout_apps.fanouts.transitions.journal import AttemptKey
@@ -17,7 +17,13 @@ from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import ApiKey, Tenant
 from fanout_platform.contracts.base import Role
 from fanout_platform.contracts.journal import repeated
-from fanout_platform.contracts.workers import MOST_CAPABILITIES, Registered, RegisterRequest
+from fanout_platform.contracts.workers import (
+    MAX_CATALOG_BYTES,
+    MOST_CAPABILITIES,
+    Registered,
+    RegisterRequest,
+)
+from fanout_platform.data import payloads
 from fanout_platform.db.statements import NoRow, Query
 from fanout_platform.db.transactions import Lock, locked
 from fanout_platform.errors import Conflict, LimitExceeded, NotFound
@@ -79,6 +85,8 @@ def register(caller: Caller, request: RegisterRequest) -> Registered:
         hidden = _check_names(tenant, {each.name for each in request.capabilities})
         now = database_time()  # a later time would shut out every deploy until then
         by_id = publish(request.capabilities, min(request.since or now, now), tenant)
+        [size] = SQL.column("schema_bytes", int, tenant=tenant.id)
+        payloads.check_size(size, "The sum of this tenant's schemas", MAX_CATALOG_BYTES)
         Worker.objects.create(
             id=request.worker_id,
             name=request.name,
@@ -97,7 +105,7 @@ def _check_names(tenant: Tenant, names: set[str]) -> list[str]:
     """Gives those that the installation took after the tenant. Their queued runs must still end."""
     own = set(Capability.objects.filter(tenant=tenant).values_list("name", flat=True))
     shared = Capability.objects.filter(tenant=None, name__in=names)
-    taken = {*shared.values_list("name", flat=True), *(n for n in names if n.startswith(INTERNAL))}
+    taken = {*shared.values_list("name", flat=True), *filter(is_built_in, names)}
     if refused := sorted(taken - own):
         raise Conflict(
             "capability_taken",

@@ -14,6 +14,10 @@ JOIN fanout_organization o ON o.id = t.organization_id, LATERAL (
 ) offered
 WHERE w.id = %(worker)s AND w.key_id = %(key)s
 
+-- name: schema_bytes
+SELECT coalesce(sum(octet_length(input_schema) + octet_length(output_schema)), 0) AS size
+FROM fanout_capability WHERE tenant_id = %(tenant)s
+
 -- name: workers_of_key
 SELECT ARRAY(
     SELECT id FROM fanout_worker
