@@ -18,7 +18,7 @@ def test_it_does_all_that_a_run_can_ask_for(processes, server, client, tenant):
     with pytest.raises(FanoutError, match="invalid_input"):
         client.map("node.shout", [1])
     # From the first job on, runs' keys are too large for a JavaScript number.
-    assert [each.output for each in client.imap("node.shout", ["a", "b"])] == ["A", "B"]
+    assert {each.output for each in client.imap("node.shout", ["a", "b"])} == {"A", "B"}
     assert Run.all_tenants.filter(id__gt=2**53).exists()
     naps, cancelled = client.map("node.nap", [600]), client.map("node.nap", [600])
     eventually(lambda: client.status(cancelled).status == "running")

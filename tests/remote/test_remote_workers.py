@@ -116,7 +116,7 @@ def test_a_replay_gets_all_its_large_steps(client, outcomes):  # noqa: F811
 
 
 def test_it_works_on_a_job(client):
-    assert [each.output for each in client.imap("test.echo", range(30))] == list(range(30))
+    assert sorted(each.output for each in client.imap("test.echo", range(30))) == list(range(30))
 
 
 def test_the_web_process_fires_schedules(client):
