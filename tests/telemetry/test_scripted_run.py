@@ -41,6 +41,8 @@ def test_each_figure_equals_its_known_value(processes, server, api_key, client, 
     eventually(lambda: client.metrics().figure("running_runs").value == 3)
     for _ in range(3):
         coordinator.get(f"fanouts/{hung}/aggregate")
+    client.pause(hung)
+    client.resume(hung)
     kill(family(doomed))
     processes.worker(observed.__file__)
     assert coordinator.get(f"fanouts/{hung}/aggregate", waitSeconds=60)["status"] == "completed"
@@ -54,7 +56,7 @@ def test_each_figure_equals_its_known_value(processes, server, api_key, client, 
         assert "children" in coordinator.get(f"fanouts/{started}/aggregate", waitSeconds=60)
     for _ in range(2):
         assert coordinator.dispatch("seen.report", 101)["code"] == "width_exceeded"
-    client.pause(hung)
+    client.pause(hung)  # it has ended, so this does not count
     for tokens, after_aggregate in (700, True), (900, True), (50_000, False):
         turn = {"inputTokens": tokens, "seconds": tokens / 100, "afterAggregate": after_aggregate}
         Event.all_tenants.bulk_create([Event(tenant=tenant, kind="agent.model.called", data=turn)])
@@ -88,7 +90,7 @@ def test_each_figure_equals_its_known_value(processes, server, api_key, client, 
         "overdue_fanouts": 0,
         "unexplained_starts": 0,
         "checked_runs": 22,
-        "operator_actions": 1,
+        "operator_actions": 2,
         "fanouts 1": 5,
         "fanouts 2": 1,
         "fanouts 3": 1,
