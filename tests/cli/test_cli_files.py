@@ -314,3 +314,12 @@ def test_a_prompt_that_cannot_be_filled_is_refused(read, template, schema, conte
     with pytest.raises(FanoutError) as refusal:
         read(content, "in", Prompt(template, schema, {}))
     assert said in refusal.value.detail
+
+
+def test_a_cell_with_the_name_of_a_missing_column_is_no_header(read):
+    prompt = Prompt("Write to {email}", None, {})
+    with pytest.raises(FanoutError, match=r"line 1: .* no column 'email'.*--header-line 4"):
+        read('name,channel\nAda,"by\npost"\nBo,email\nCy,phone\n', schema=prompt)
+    for title in ("Customers,\n", "Exported,today\n\n"):
+        [task] = read(f"{title}name,email\nAda,a@example.com\n", schema=prompt)
+        assert task["prompt"] == "Write to a@example.com"

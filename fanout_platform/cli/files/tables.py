@@ -106,12 +106,22 @@ class Table:
             header = self._below_titles(rows)
         elif any(map(self._matches, rows)):
             header = max(rows, key=lambda row: (self._matches(row), len(row.filled) > 1))
+            self._check_is_no_record(header, rows[: rows.index(header)])
         else:
             return max(rows, key=lambda row: len(row.filled))  # for the refusal to show
         if header is not rows[0]:
             place = f"{self.sheet.unit} {header.line}"
             remark(f"{self.sheet.name}: the header is {place}; what is above it is skipped.")
         return header
+
+    def _check_is_no_record(self, header: Row, above: list[Row]) -> None:
+        """A column may be missing while a cell has its name, as `email` in a column of channels."""
+        wide = [row for row in above if len(row.filled) >= max(len(header.filled), 2)]
+        if wide and self._matches(header) == 1 and not _is_apart(above[-1], header):
+            named = [self.by_key[key] for key in map(_key, header.cells) if key in self.by_key]
+            cause = self._lacks(wide[0], named[:1])
+            remedy = f"If the header is further down, add --header-line {header.line}"
+            raise self._refusal(wide[0].line, f"{cause}{'.' * (cause[-1] != '?')} {remedy}")
 
     def _below_titles(self, rows: list[Row]) -> Row:
         """With no fields to look for, a title is a cell alone above rows of several.
@@ -123,7 +133,7 @@ class Table:
         header, below = rows[at], rows[at + 1 :]
         if at == 0:
             return header
-        is_apart = len(rows[0].cells) == len(header.cells) or header.line > rows[at - 1].line + 1
+        is_apart = len(rows[0].cells) == len(header.cells) or _is_apart(rows[at - 1], header)
         if below and not _has_number(header) and (is_apart or all(map(_has_number, below))):
             return header
         raise self._refusal(
@@ -150,7 +160,9 @@ class Table:
                 self.copied[position] = title
         missing = [name for name in self.needed if name not in placed]
         if missing or not placed:
-            raise self._refusal(self.header.line, self._lacks(missing or list(self.fields)))
+            raise self._refusal(
+                self.header.line, self._lacks(self.header, missing or list(self.fields))
+            )
         others = [quoted(t) for at, t in self.copied.items() if self.header.cells[at].strip()]
         if others and not (self.lone or self.copy_all):
             listed = clip(", ".join(others))
@@ -161,15 +173,15 @@ class Table:
         dialect = replace(self.dialect, delimiter=self.sheet.delimiter)
         return Column(name, options, name in self.required, dialect, self._survey)
 
-    def _lacks(self, names: list[str]) -> str:
-        found = quoted((self.sheet.delimiter or ",").join(self.header.cells))
+    def _lacks(self, header: Row, names: list[str]) -> str:
+        found = quoted((self.sheet.delimiter or ",").join(header.cells))
         cause = f"the header {found} has no column {' or '.join(map(quoted, names[:10]))}"
         if self.lone:
             return (
                 f"{cause}. Say which column is the input with --column NAME, or take whole lines "
                 "with --format lines"
             )
-        near = did_you_mean(names[0], [cell.strip() for cell in self.header.filled])
+        near = did_you_mean(names[0], [cell.strip() for cell in header.filled])
         return f"{cause}. {near}" if near else cause
 
     def _survey(self) -> None:
@@ -231,6 +243,11 @@ class Table:
     def _refusal(self, line: int, cause: str) -> FanoutError:
         stop = "" if cause.endswith("?") or re.search(r"--\S+( \S+)?$", cause) else "."
         return invalid(f"{self.sheet.name}, {self.sheet.unit} {line}: {cause}{stop}")
+
+
+def _is_apart(above: Row, row: Row) -> bool:
+    """Whether a blank row is between them. A cell may take several lines."""
+    return row.line > above.line + 1 + sum(cell.count("\n") for cell in above.cells)
 
 
 def _has_number(row: Row) -> bool:
