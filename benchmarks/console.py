@@ -61,6 +61,30 @@ SELECT tenant_id, id, ended_at, kind, '{"bytes": 900, "outputBytes": 9000, "chil
 FROM made, unnest('{agent.subagent.fanout.completed,agent.subagent.aggregate.read}'::text[]) kind
 WHERE ended_at IS NOT NULL
 """
+# The small fan-outs are the firings of schedules, the first queued run has a long journal, 10,000
+# runs ask a question, and the queue is on hold.
+FILL_THE_REST = """
+INSERT INTO fanout_schedule (
+    tenant_id, name, cron, timezone, overlap, kind, body, saved_by, next_at, last_started_id,
+    last_firing)
+SELECT tenant_id, concat('every-', n), '30 2 * * *', 'UTC', 'skip', 'dispatch', '{"name":""}',
+    'benchmark', now() + interval '1 day', max(id),
+    '{"outcome":"started","at":"2027-01-01T00:00:00Z","fanoutId":"fan_0"}'
+FROM fanout_fanout, generate_series(1, 100) n WHERE name = 'execution' GROUP BY tenant_id, n;
+UPDATE fanout_fanout SET dispatched_by = 'schedule:every-1' WHERE name = 'small';
+WITH run AS (
+    SELECT id, tenant_id FROM fanout_run WHERE status = 'pending' ORDER BY id LIMIT 1
+), steps AS (
+    INSERT INTO fanout_step (tenant_id, run_id, name, value)
+    SELECT tenant_id, id, n, repeat('1', 3000) FROM run, generate_series(1, 10000) n
+)
+INSERT INTO fanout_spend (id, tenant_id, run_id, input_tokens, output_tokens, cost_usd)
+SELECT gen_random_uuid(), tenant_id, id, 900, 90, 0.01 FROM run, generate_series(1, 10000);
+INSERT INTO fanout_wait (tenant_id, run_id, place, is_sleep, name, prompt)
+SELECT tenant_id, id, '1', false, 'go', 'Go on?' FROM fanout_run
+WHERE status = 'pending' ORDER BY id LIMIT 10000;
+UPDATE fanout_throttle SET hold_until = now() + interval '1 day'
+"""
 
 
 @capability("work")
@@ -82,15 +106,18 @@ def fill():
         for name, count, width, depth, status in SHAPES:
             shape = {"name": name, "count": count, "width": width, "depth": depth, "status": status}
             cursor.execute(FILL, shape | {"tenants": TENANTS})
+        cursor.execute(FILL_THE_REST)
         cursor.execute("VACUUM ANALYZE")
         print(f"{cursor.execute('SELECT count(*) FROM fanout_run').fetchone()[0]:,} runs")
 
 
 def pages():
-    from fanout_apps.fanouts.models import Approval, Fanout, Run
+    from fanout_apps.fanouts.models import Approval, Fanout, Run, Step
 
     listed = ["", "charts/", "metrics/", "executions/", "executions/?status=rejected", "approvals/"]
     listed += ["workers/", "capabilities/", "tenants/", "tenants/org0/workspace0/", "audit/"]
+    listed += ["questions/", "holds/", "capabilities/1/", "act/dispatch/?id=work in org0/workspace0"]
+    listed += ["schedules/", "schedules/org0/workspace0/every-1/"]
     filters = ["", "stuck=on", "status=timed_out", "capability=work", "age=over-day", "q=absent"]
     found = {f"/{path}": path for path in [*listed, *(f"fanouts/?{each}" for each in filters)]}
     for name, *_ in SHAPES:
@@ -101,6 +128,7 @@ def pages():
             found["its conflicts"] = f"fanouts/{fanout}/conflicts/"
             found["its graph"] = f"fanouts/{fanout}/graph/"
             found["its last run"] = f"runs/{Run.all_tenants.get(id=fanout.run_keys[0] + 99_999)}/"
+    found["a run with a long journal"] = f"runs/{Step.all_tenants.first().run}/"
     return found | {"approval": f"approvals/{Approval.all_tenants.first()}/"}
 
 
