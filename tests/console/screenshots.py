@@ -20,7 +20,10 @@ LISTS = [
     "fanouts",
     "executions",
     "approvals",
+    "schedules",
+    "questions",
     "workers",
+    "holds",
     "capabilities",
     "tenants",
     "audit",
@@ -102,6 +105,8 @@ def test_take_pictures(client, catalog, processes, page):
     page.goto("/admin/", wait_until="networkidle")
     page.screenshot(path=README_PICTURE)
 
+    client.schedules.create("nightly", cron="30 2 * * *", dispatch={"tasks": reviews()})
+    client.schedules.run("nightly")
     children = list(partial.children)
     details = {
         "partial": f"go/{partial.fanout_id}",
@@ -118,6 +123,9 @@ def test_take_pictures(client, catalog, processes, page):
         "webhook": "act/create-webhook/?id=acme/prod",
         "tenant": "tenants/acme/prod/",
         "retry": f"act/retry/?id={partial.fanout_id}",
+        "schedule": "schedules/acme/prod/nightly/",
+        "capability": f"capabilities/{catalog['test.echo']}/",
+        "update": f"act/update/?id={paused.fanout_id}",
         "key": "act/create-key/?id=acme/prod",
         "staff": "auth/user/",
         "member": "auth/user/add/",

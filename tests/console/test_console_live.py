@@ -7,7 +7,7 @@ from fanout_apps.fanouts.models import Event
 from fanout_apps.fanouts.transitions.settle import Kind
 from fanout_apps.tenants.models import ApiKey
 from tests.console.conftest import both_browsers
-from tests.support.by_hand import HandWorker
+from tests.support.by_hand import HandWorker, run_of
 
 HURRIED = "const wait = setTimeout; setTimeout = (then, ms) => wait(then, ms === 3000 ? 400 : ms)"
 TICKED = "[...document.querySelectorAll('[name=id]:checked')].map((box) => box.value)"
@@ -18,6 +18,7 @@ def test_a_page_keeps_what_its_user_is_doing(client, catalog, page):
     """One test, since starting a browser and a server takes longer than all of these steps."""
     page.add_init_script(HURRIED)
     a_traceback_keeps_its_scroll_and_selection(client, catalog, page)
+    a_log_and_a_journal_grow_in_place(client, catalog, page)
     ticks_stay_with_their_ids(client, page)
     a_double_click_makes_one_key_and_shows_it(page)
     typing_goes_on_and_a_lost_session_is_announced(client, page)
@@ -36,6 +37,21 @@ def a_traceback_keeps_its_scroll_and_selection(client, catalog, page):
     expect(page.locator("#status")).to_have_text("cancelled")
     assert traceback.evaluate("pre => pre.scrollTop") == 700
     assert page.evaluate("getSelection().toString()").count("a frame") == 300
+
+
+def a_log_and_a_journal_grow_in_place(client, catalog, page):
+    hand = HandWorker(catalog.values())
+    client.map("test.echo", [1])
+    [attempt] = hand.claim()
+    hand.store_step(attempt, "first", f'"{"long " * 50}"')
+    page.goto(f"/admin/go/{run_of(attempt)}")
+    page.locator("#journal summary").click()
+    hand.print(attempt, "".join(f"line {n}\n" for n in range(200)))
+    hand.store_step(attempt, "second", "2")
+    expect(page.locator("#journal .c-entry").last).to_contain_text("second")
+    expect(page.locator("#log")).to_contain_text("line 199")
+    expect(page.locator("#journal pre")).to_be_visible()
+    hand.complete([attempt])
 
 
 def ticks_stay_with_their_ids(client, page):

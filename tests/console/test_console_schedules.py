@@ -73,7 +73,8 @@ def test_the_pages_tell_what_became_of_each_time(client, catalog, operator):
     fired = client.schedules.get("nightly").last.fanout_id
     assert (fired in listed, fired in own, namesake in own) == (True, True, False)
     assert "Earlier times were missed" in own
-    assert all(">skipped<" in page and "is unfinished" in page for page in after_a_time(fire_due))
+    for page in after_a_time(fire_due):
+        assert f"{fired[:12]}</a> was unfinished" in page
     client.cancel(fired)
     set_limits("acme", Limits(width=1))
     assert all(">refused<" in page for page in after_a_time(fire_due))

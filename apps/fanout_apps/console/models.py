@@ -22,7 +22,7 @@ class Membership(models.Model):
     organization = models.ForeignKey(
         Organization, models.DO_NOTHING, db_constraint=False, related_name="+"
     )
-    operate = models.BooleanField(default=False, help_text="Cancel, pause, resume, retry, sweep.")
+    operate = models.BooleanField(default=False, help_text="Start, control and schedule work.")
     approve = models.BooleanField(default=False, help_text="Approve and reject.")
     manage = models.BooleanField(default=False, help_text="Tenants, limits, keys and webhooks.")
 

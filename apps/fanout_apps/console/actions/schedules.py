@@ -32,7 +32,7 @@ class Lines(forms.CharField):
 class TermsForm(forms.Form):
     cron = forms.CharField(
         label="Cron line",
-        help_text="Minute, hour, day of month, month and day of week. 30 2 * * * is 02:30 daily.",
+        help_text="30 2 * * * is 02:30 daily: minute, hour, day of month, month and day of week.",
     )
     timezone = forms.CharField(label="Time zone", initial="UTC", help_text="As in Europe/Berlin.")
     overlap = forms.ChoiceField(

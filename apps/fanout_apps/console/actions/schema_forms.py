@@ -34,7 +34,7 @@ class Entered(forms.CharField):
             widget = forms.NumberInput({"step": 1 if kind == "integer" else "any"})
         elif self.is_text and "format" in schema:
             widget = forms.TextInput({"type": INPUT_TYPES.get(schema["format"], "text")})
-            hint = f"Its format is {schema['format']}."
+            hint = "" if schema["format"] in INPUT_TYPES else f"Its format is {schema['format']}."
         elif not self.is_text:
             hint = _json_hint(schema)
         super().__init__(
