@@ -116,7 +116,12 @@ def pages():
 
     listed = ["", "charts/", "metrics/", "executions/", "executions/?status=rejected", "approvals/"]
     listed += ["workers/", "capabilities/", "tenants/", "tenants/org0/workspace0/", "audit/"]
-    listed += ["questions/", "holds/", "capabilities/1/", "act/dispatch/?id=work in org0/workspace0"]
+    listed += [
+        "questions/",
+        "holds/",
+        "capabilities/1/",
+        "act/dispatch/?id=work in org0/workspace0",
+    ]
     listed += ["schedules/", "schedules/org0/workspace0/every-1/"]
     filters = ["", "stuck=on", "status=timed_out", "capability=work", "age=over-day", "q=absent"]
     found = {f"/{path}": path for path in [*listed, *(f"fanouts/?{each}" for each in filters)]}

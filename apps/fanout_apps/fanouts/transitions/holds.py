@@ -14,7 +14,8 @@ def list_all(keys: list[str] | None = None, tenants: list[int] | None = None) ->
 
 def lift(limit_key: str) -> Hold:
     """End a hold. Workers notice at their next poll."""
-    for hold in list_all([limit_key]):
-        SQL.run("lift_hold", key=limit_key)
-        return hold
+    for hold in list_all():  # compared here, since PostgreSQL cannot take every text
+        if hold.limit_key == limit_key:
+            SQL.run("lift_hold", key=limit_key)
+            return hold
     raise NotFound("no_hold", f"{clip(limit_key, 80)!r} is not on hold. See: fanout holds list")
