@@ -19,9 +19,15 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.tools import AgentDepsT
 
-from fanout_platform.pydantic_ai.fingerprints import fingerprint
+from fanout_platform.pydantic_ai.fingerprints import fingerprint, opened
 from fanout_platform.pydantic_ai.metering import Metered
-from fanout_platform.pydantic_ai.steps import Steps, refuse_endless_replay, running, state_of
+from fanout_platform.pydantic_ai.steps import (
+    Steps,
+    refuse_endless_replay,
+    running,
+    state_of,
+    warn_if_afresh,
+)
 from fanout_platform.sdk.context import current_context
 from fanout_platform.sdk.outcomes import Parked
 
@@ -64,6 +70,7 @@ class FanoutDurability(base.BaseDurabilityCapability[AgentDepsT]):
         if not (run := current_context()):
             return await handler()
         state_of(run).agent_runs.add(ctx.run_id)
+        await warn_if_afresh(run, self.name, ctx.run_id)
         try:
             with run.part(f"{self.name} {ctx.run_id}"), base.replay_scope(), _own_threads():
                 return await super().wrap_run(ctx, handler=handler)
@@ -77,7 +84,7 @@ class FanoutDurability(base.BaseDurabilityCapability[AgentDepsT]):
         if not (ctx := current_context()):
             return None
         inputs = get_inputs()
-        asked = [inputs[name] for name in ("prompt", "messages", "deps")]
+        asked = [inputs["prompt"], inputs["messages"], opened(inputs["deps"])]
         key = fingerprint(ctx.run_id, ctx.place, self.name, asked)
         return str(UUID(fingerprint(key, state_of(ctx).take(key))))
 

@@ -7,18 +7,30 @@ from datetime import date, time, timedelta
 from enum import Enum
 from numbers import Number
 from pathlib import PurePath
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
 from pydantic import AnyUrl, BaseModel
 from pydantic_ai.messages import ModelRequest, ModelResponse, SystemPromptPart
 
+from fanout_platform.sdk.context import Context
+
 SCALARS = (str, bytes, Number, type(None), date, time, timedelta, Enum, UUID, PurePath, AnyUrl)
+CONTAINERS = (list, tuple, set, frozenset, Mapping, BaseModel)
 
 
 def fingerprint(*values: Any) -> str:
-    """Covers plain data. Any other object, such as a client, counts by its class and its `pk`."""
+    """Covers plain data. Any other object, such as a client, counts by its class and its key."""
     return _digest(values, {})
+
+
+def opened(deps: Any) -> Any:
+    """`deps` of an ordinary class as plain data. Otherwise two customers' would look alike."""
+    is_known = isinstance(deps, (*SCALARS, *CONTAINERS, Context)) or dataclasses.is_dataclass(deps)
+    if is_known or getattr(deps, "pk", None) is not None:
+        return deps
+    return {name: each for name, each in _attributes(deps).items() if not name.startswith("_")}
 
 
 def _digest(value: Any, seen: dict[int, tuple[Any, str]]) -> str:
@@ -49,8 +61,22 @@ def _members(value: Any) -> tuple[list[Any], bool]:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = (each.name for each in dataclasses.fields(value) if each.compare)
         return [(name, getattr(value, name, None)) for name in fields], False
-    key = getattr(value, "pk", None)
-    return [type(value).__qualname__, key if isinstance(key, SCALARS) else None], True
+    if isinstance(value, SimpleNamespace):
+        return list(vars(value).items()), False
+    return [type(value).__qualname__, _key(value)], True
+
+
+def _key(row: Any) -> Any:
+    """Django's `pk`, or the `id` that the rows of other libraries have."""
+    keys = getattr(row, "pk", None), _attributes(row).get("id")
+    return next((key for key in keys if key is not None and isinstance(key, SCALARS)), None)
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """What it has stored, in its dict or its slots. No property is called."""
+    state: Any = object.__getstate__(value)
+    in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
+    return {**(in_dict or {}), **(in_slots or {})}
 
 
 def _hash(text: str) -> str:

@@ -3,6 +3,7 @@
 Units start in another order on a replay, so each is named by what it is and not by when it came.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -20,6 +21,8 @@ from fanout_platform.sdk.entries import SaveStep
 from fanout_platform.sdk.outcomes import Fail
 from fanout_platform.sdk.replays import MOST_ABANDONED, REMEDY
 
+logger = logging.getLogger(__name__)
+
 LONGEST_TITLE = 150
 
 
@@ -28,6 +31,7 @@ class AttemptState:
     """How far the agents of one attempt have got."""
 
     agent_runs: set[str | None] = field(default_factory=set)
+    earlier_runs: dict[str, set[str]] = field(default_factory=dict)  # by agent and place
     taken: dict[tuple[str, int], object] = field(default_factory=dict)
     unlimited_until: float = 0  # no budget was above the run when it last asked
 
@@ -122,6 +126,28 @@ def _identity(params: Any) -> list[Any]:
     return identity
 
 
+async def warn_if_afresh(ctx: Context, agent: str, agent_run: str | None) -> None:
+    """Note which run of an agent this is, and say so if an earlier attempt had another in its turn.
+
+    Its calls are then paid for twice, and its answer may differ from one that was acted on.
+    """
+    prefix = f"{clip(agent, LONGEST_TITLE)}__run {fingerprint(ctx.place, agent)}"
+    state = state_of(ctx)
+    if await ctx.astep(f"{prefix} {state.take(prefix)}", lambda: agent_run) == agent_run:
+        return
+    if prefix not in state.earlier_runs:  # runs that are side by side start in any order
+        earlier: list[str] = []
+        while run := await _stored(ctx, f"{prefix} {len(earlier) + 1}"):
+            earlier.append(run)
+        state.earlier_runs[prefix] = set(earlier)
+    if agent_run not in state.earlier_runs[prefix]:
+        logger.warning(
+            "The agent %r has another prompt, history, deps or run_id than in an earlier attempt, "
+            "so it does not reuse that one's calls. Work out what varies in ctx.step.",
+            agent,
+        )
+
+
 async def refuse_endless_replay(ctx: Context, agent: str, agent_run: str | None) -> None:
     """Note which run of an agent has parked, and fail if replays never come back to such runs.
 
@@ -130,8 +156,8 @@ async def refuse_endless_replay(ctx: Context, agent: str, agent_run: str | None)
     prefix = f"{clip(agent, LONGEST_TITLE)}__parked {fingerprint(ctx.place, agent)}"
     earlier = set()
     for attempt in range(1, ctx.attempt):
-        if stored := await adrive(ctx.stored_step(f"{prefix} {attempt}"), ctx.backend.aappend):
-            earlier.add(payloads.loads(stored))
+        if run := await _stored(ctx, f"{prefix} {attempt}"):
+            earlier.add(run)
     if len(earlier - state_of(ctx).agent_runs) > MOST_ABANDONED:
         ctx.backend.interruption = Fail(
             f"replay_mismatch: Each attempt gives the agent {agent!r} another prompt, history, "
@@ -140,3 +166,8 @@ async def refuse_endless_replay(ctx: Context, agent: str, agent_run: str | None)
     elif agent_run not in earlier:
         name = f"{ctx.scope}{prefix} {ctx.attempt}"
         await ctx.backend.aappend(SaveStep(name, payloads.dumps(agent_run)))
+
+
+async def _stored(ctx: Context, name: str) -> Any:
+    stored = await adrive(ctx.stored_step(name), ctx.backend.aappend)
+    return stored and payloads.loads(stored)

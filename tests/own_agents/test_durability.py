@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from itertools import count
 
+import httpx2
 import pytest
 from pydantic_ai import Agent, DeferredToolResults, FunctionToolset, RunContext, UserError
 from pydantic_ai.capabilities import HandleDeferredToolCalls, ModelFallback
@@ -19,7 +20,7 @@ from pydantic_ai.usage import RequestUsage
 from fanout_platform import Context, Fail, FanoutError, Retry
 from fanout_platform.contracts.signals import SignalRequest
 from fanout_platform.pydantic_ai import FanoutDurability
-from fanout_platform.pydantic_ai.fingerprints import fingerprint
+from fanout_platform.pydantic_ai.fingerprints import fingerprint, opened
 from fanout_platform.testing import Harness
 
 CENT = 0.01  # what a call costs
@@ -193,10 +194,30 @@ class Order:
     ctx: Context
 
 
-@pytest.mark.parametrize("told_apart_by", ["prompt", "deps"])
-def test_concurrent_runs_keep_their_own_answers_when_they_start_in_another_order(told_apart_by):
+class PlainOrder:
+    def __init__(self, number, ctx):
+        self.number, self.ctx = number, ctx
+
+
+class SlottedOrder:
+    __slots__ = ("ctx", "number")
+    __init__ = PlainOrder.__init__
+
+
+class Row:
+    def __init__(self, id):
+        self.id = id
+
+    def __str__(self):
+        return str(self.id)
+
+
+@pytest.mark.parametrize(
+    "deps", [None, Order, PlainOrder, SlottedOrder, lambda n, ctx: Order(Row(n), ctx)]
+)
+def test_concurrent_runs_keep_their_own_answers_when_they_start_in_another_order(deps, caplog):
     def number(run: RunContext, word: str):
-        return run.deps.number if told_apart_by == "deps" else run.prompt
+        return str(run.deps.number) if deps else run.prompt
 
     model = Model([("number", "")])
     agent = agent_on(model, number)
@@ -204,13 +225,26 @@ def test_concurrent_runs_keep_their_own_answers_when_they_start_in_another_order
     async def job(ctx: Context):
         async def one(n):
             await asyncio.sleep(0.01 * (n if ctx.attempt == 1 else 3 - n))
-            given = ("go", Order(n, ctx)) if told_apart_by == "deps" else (str(n), None)
+            given = ("go", deps(n, ctx)) if deps else (str(n), None)
             return (await agent.run(given[0], deps=given[1])).output[-1]
 
         return await asyncio.gather(*map(one, range(3)))
 
     assert harness_for(job, lose_attempts=1).call("job") == ["0", "1", "2"]
-    assert len(model.asked) == 6
+    assert (len(model.asked), caplog.text) == (6, "")
+
+
+@pytest.mark.parametrize("is_steady", [True, False])
+def test_an_agent_that_starts_afresh_says_so(is_steady, caplog):
+    agent = agent_on(model := Model())
+
+    def job(ctx: Context):
+        for n in range(ctx.attempt):  # a later attempt gets further
+            agent.run_sync("go", deps=Order(n if is_steady else time.time(), ctx))
+
+    harness_for(job, lose_attempts=1).call("job")
+    assert len(model.asked) == (2 if is_steady else 3)
+    assert caplog.text.count("The agent 'own' has another prompt") == (0 if is_steady else 1)
 
 
 def test_equal_runs_are_asked_apart_also_inside_a_step_that_a_replay_skips():
@@ -385,3 +419,8 @@ def test_fingerprints_cover_data_and_neither_use_up_nor_follow_other_objects():
     values = [1, "1", True, [1], [[1]], [1, 2], [2, 1], {"a": 1}, Order(1, None), rows, loop]
     assert len(set(map(fingerprint, values))) == len(values)
     assert list(rows) == [0, 1]
+
+
+@pytest.mark.parametrize("deps", [Order, json, json.loads, object(), range(2), httpx2.Client()])
+def test_any_deps_has_a_steady_fingerprint(deps):
+    assert fingerprint(opened(deps), [deps]) == fingerprint(opened(deps), [deps])
