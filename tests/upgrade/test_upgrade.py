@@ -8,7 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
+import psycopg
 import pytest
+from django.contrib.auth.models import User
+from django.core import signing
 
 from fanout_platform import Client
 from fanout_platform.errors import Forbidden, NotFound, Unauthorized
@@ -22,6 +25,16 @@ HERE = Path(__file__).parent
 BACKUP = HERE / "0.1.0" / "backup.dump"
 SEEN = json.loads((HERE / "0.1.0" / "seen.json").read_text())
 FINISHED, UNFINISHED, KEYS = SEEN["finished"], SEEN["unfinished"], SEEN["keys"]
+SESSION = "s" * 32
+MEMBER = """
+INSERT INTO auth_user (id, username, password, is_superuser, is_staff, is_active, first_name,
+    last_name, email, date_joined) VALUES (77, 'member', '!', false, true, true, '', '', '', now());
+INSERT INTO fanout_membership (user_id, organization_id, operate, approve, manage)
+SELECT 77, id, true, false, false FROM fanout_organization WHERE name = 'acme';
+INSERT INTO fanout_audit (actor, organization_id, action, target, outcome, refused)
+SELECT 'console:operator', id, 'Create key', name, 'Kept for ' || name, false
+FROM fanout_organization
+"""
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -79,6 +92,23 @@ def test_a_backup_restores_and_reads_back_whole(tmp_path):
         assert limited_to(SEEN["accounts"], accounts) == SEEN["accounts"]
 
 
+def add_a_member(url):
+    """The recording never used the console, so these rows are written into its tables by hand."""
+    secret, backend = (
+        SEEN["home"]["secret-key"].strip(),
+        "django.contrib.auth.backends.ModelBackend",
+    )
+    session = {
+        "_auth_user_id": "77",
+        "_auth_user_backend": backend,
+        "_auth_user_hash": User(password="!")._get_session_auth_hash(secret),
+    }
+    signed = signing.dumps(session, secret, "django.contrib.sessions.SessionStore", compress=True)
+    with psycopg.connect(url) as db:
+        db.execute(MEMBER)
+        db.execute("INSERT INTO django_session VALUES (%s, %s, '2999-01-01')", [SESSION, signed])
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     """The old release's home with its tables as they were, once this one's `fanout up` runs."""
@@ -86,6 +116,7 @@ def home(tmp_path_factory):
         database.start()
         restore = [database.program("pg_restore"), f"--dbname={database.url}", BACKUP]
         subprocess.run(restore, check=True)
+        add_a_member(database.url)
         for name, text in SEEN["home"].items():
             if name.startswith("postgres/"):  # an old home needs the same place and version
                 assert (database.home / name).read_text() == text
@@ -128,6 +159,13 @@ def test_the_home_keeps_its_key_and_its_login(home, url):
         login = {"username": "operator", "password": password, "csrfmiddlewaretoken": token}
         page = browser.post(form.url, data=login)
         assert (page.status_code, page.url.path) == (200, "/admin/")
+
+
+def test_a_member_keeps_their_session_their_organization_and_its_audit_log(url):
+    with httpx2.Client(base_url=url, cookies={"fanout_session": SESSION}, timeout=60) as browser:
+        tenants, audit = (browser.get(f"/admin/{page}/").text for page in ("tenants", "audit"))
+    assert ("acme/prod" in tenants, "default/default" in tenants) == (True, False)
+    assert ("Kept for acme" in audit, "Kept for default" in audit) == (True, False)
 
 
 def test_keys_open_what_they_did(url, approver):
