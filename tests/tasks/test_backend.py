@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from django_tasks import task
 
+from fanout_apps.fanouts.queries.explain import worded
 from fanout_platform.tasks import Backend
 from tests.console.conftest import visit  # noqa: F401 (a fixture)
 from tests.support.djangos import ROOT, python_of
@@ -44,3 +45,12 @@ def test_the_documented_settings_work_and_the_console_names_the_task(visit):  # 
     root = visit("root", superuser=True)
     for page in ("/admin/fanouts/", f"/admin/fanouts/{result.id}/"):
         assert water_the_plants.module_path in root.get(page).text
+
+
+@pytest.mark.parametrize(
+    ("code", "option"), [("capability_limit", "CONCURRENCY"), ("rate_limited", "RATE")]
+)
+def test_the_remedy_for_a_queues_limit_names_the_setting(code, option):
+    queue = Backend("default", {})._queues["default"].capability_name
+    _, remedy = worded(code, queue, key="tasks/default/default", concurrency=1, seconds=1)
+    assert f"{option} in the setting TASKS" in remedy

@@ -128,7 +128,7 @@ def _short_of_tokens(allowance_id: int, group: Unfinished) -> dict[str, Any] | N
         return None
     for_agents = allowance.owner.key == MODEL_TOKENS
     return {
-        "wording": (OUT_OF_TOKENS, RAISE_TOKEN_RATE) if wait else LEARNING_SIZES,
+        "wording": (OUT_OF_TOKENS, RAISE_OPTION) if wait else LEARNING_SIZES,
         "seconds": math.ceil(wait),
         "token_rate": f"{allowance.tokens:,} tokens in {allowance.seconds} s",
         "option": "FANOUT_MODEL_TOKEN_RATE" if for_agents else "token_rate in its @capability",
@@ -220,7 +220,7 @@ WORDING: dict[ReasonCode, tuple[str, str]] = {
 }
 ON_HOLD = "{key} is on hold{whom}, for {seconds} s more, because a run was told to back off."
 OUT_OF_TOKENS = "{capability} is held to {token_rate}. The next run starts in about {seconds} s."
-RAISE_TOKEN_RATE = "Wait, or raise {option} and restart the workers."
+RAISE_OPTION = "Wait, or raise {option} and restart the workers."
 LEARNING_SIZES = (
     "{capability} is held to {token_rate}, and its first runs have yet to show what one uses.",
     "Wait: each run that ends lets more start.",
@@ -229,6 +229,7 @@ NO_WORKER_FOR_TASK = (
     "No live worker serves the queue of {capability}.",
     "Start one with the project's settings: python manage.py fanout worker",
 )
+QUEUE_LIMITS = {"capability_limit": "CONCURRENCY", "rate_limited": "RATE"}
 NO_WORKER_FOR_EXECUTION = (
     "No live worker can run {capability}.",
     "Start one, with FANOUT_MODEL set if it needs a model, and --workloads DIR if it is of a "
@@ -247,8 +248,10 @@ def worded(code: ReasonCode, capability: str, **facts: Any) -> tuple[str, str]:
         whom = "" if facts.get("is_own") else " for every tenant"
         return ON_HOLD.format(whom=whom, **facts), lifting(facts["key"])
     if (title := title_of(capability, facts.get("name"))) != capability:
+        is_task = capability.startswith(DJANGO_TASKS)
         if code == "no_worker":
-            is_task = capability.startswith(DJANGO_TASKS)
             detail, remedy = NO_WORKER_FOR_TASK if is_task else NO_WORKER_FOR_EXECUTION
+        elif is_task and code in QUEUE_LIMITS:
+            remedy = RAISE_OPTION.format(option=f"{QUEUE_LIMITS[code]} in the setting TASKS")
         capability = f"The {title}" if detail.startswith("{capability}") else f"the {title}"
     return detail.format(capability=capability, **facts), remedy.format(**facts)
