@@ -141,6 +141,28 @@ def test_its_own_work_can_be_changed_before_the_commit(client):
     assert client.status(started).status == "cancelled"
 
 
+@pytest.mark.timeout(60, func_only=True)
+def test_waiting_for_its_own_work_is_refused_and_loses_nothing(client):
+    with transaction.atomic():
+        started = client.map("test.echo", [1], wait_seconds=60)
+        with refused("not_committed"):
+            _ = started.outputs
+        with refused("not_committed"):
+            next(client.as_completed(started))
+        assert client.wait(client.cancel(started).fanout_id).status == "cancelled"
+    assert client.status(started).status == "cancelled"
+
+
+def test_a_wait_sees_the_end_of_committed_work_past_its_snapshot(client, start):
+    started = start(1)
+    with transaction.atomic():
+        query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", None)
+        assert not client.status(started).finished
+        client.cancel(started)
+        assert client.wait(started, timeout=5).status == "cancelled"
+        assert [each.status for each in client.as_completed(started)] == ["cancelled"]
+
+
 def test_a_migration_that_waits_for_it_holds_up_no_other_work(start, other, monkeypatch):
     def alter(*_, **__):
         with connection.schema_editor() as editor:

@@ -2,20 +2,23 @@
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import Any, cast
 
 from fanout_apps.api.following import Follower
 from fanout_apps.api.replies import count
 from fanout_apps.api.waiting import await_reply, each_page, in_thread, wait_for_reply
-from fanout_apps.fanouts.operations import Live, as_tenant, invoke
+from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.operations import Live, Watch, as_tenant, invoke
 from fanout_apps.tenants.callers import Caller, find_tenant
 from fanout_platform.contracts.base import Operation, R, Request
 from fanout_platform.contracts.executions import START
 from fanout_platform.contracts.fanouts import DISPATCH
 from fanout_platform.contracts.memory import RECORD
-from fanout_platform.db.connections import borrowed_connection, in_transaction
+from fanout_platform.db.connections import borrowed_connection, current, in_transaction
+from fanout_platform.db.testing import in_test_case
 from fanout_platform.db.transactions import as_guest, on_own_connection
-from fanout_platform.errors import NotFound
+from fanout_platform.errors import Conflict, NotFound
 from fanout_platform.sdk.blocking import off_loop
 
 # These only add rows, so they can commit with the caller's transaction and block nobody meanwhile.
@@ -31,6 +34,28 @@ def _as_it_is(event: Any) -> Any:
     return event
 
 
+def _within_transaction(caller: Caller, operation: Operation[Any], answer: Any) -> Any:
+    """Keep a wait inside the caller's transaction from lasting for ever."""
+    waits = isinstance(answer, Live) or (isinstance(answer, Watch) and answer.seconds)
+    if not (waits and answer.fanout):
+        return answer
+    work = Fanout.all_tenants.filter(tenant_id=caller.tenant_id, uuid=answer.fanout)
+    with on_own_connection():
+        is_committed = not in_test_case(current()) and work.exists()
+    if is_committed:  # the transaction's snapshot may never show its end
+        return replace(answer, read=on_own_connection()(answer.read))
+    if isinstance(answer, Watch) and not operation.read_only:
+        return replace(answer, seconds=0)
+    if work.filter(ended_at=None).exists():
+        raise Conflict(
+            "not_committed",
+            "No worker can see this work, because the transaction that dispatched it has not "
+            "committed. Wait for it after the commit. Under ATOMIC_REQUESTS a whole view is one "
+            "transaction, and in a TestCase nothing commits: use Harness there.",
+        )
+    return answer
+
+
 class LocalTransport:
     def __init__(self, tenant: str) -> None:
         self.caller = off_loop(_operator, tenant)
@@ -42,7 +67,7 @@ class LocalTransport:
 
     def _call(self, operation: Operation[R], request: Request) -> Any:
         def answer() -> Any:
-            return wait_for_reply(self.caller, invoke(self.caller, operation, request))
+            return wait_for_reply(self.caller, self._invoke(operation, request))
 
         if not in_transaction():
             return answer()
@@ -54,8 +79,12 @@ class LocalTransport:
         with as_guest(writes=not operation.read_only):
             return answer()
 
+    def _invoke(self, operation: Operation[R], request: Request) -> Any:
+        answer = invoke(self.caller, operation, request)
+        return _within_transaction(self.caller, operation, answer) if in_transaction() else answer
+
     def stream(self, operation: Operation[R], request: Request) -> Iterator[R]:
-        answer = off_loop(invoke, self.caller, operation, request)
+        answer = off_loop(self._invoke, operation, request)
         if isinstance(answer, Live):
             for events in Follower(self.caller, answer, _as_it_is).on_this_thread():
                 yield from events

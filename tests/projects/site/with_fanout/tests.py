@@ -1,6 +1,7 @@
 """The tests that a team might write once it has Fanout."""
 
 import asyncio
+import io
 from datetime import UTC, datetime, timedelta
 
 from console.models import Person
@@ -11,7 +12,7 @@ from django.db import transaction
 from django.test import TestCase, TransactionTestCase, override_settings, tag
 
 from fanout_apps.console.models import AuditRecord, Membership
-from fanout_platform import Client, admin, capability
+from fanout_platform import Client, FanoutError, admin, capability
 from fanout_platform.testing import Harness
 
 JSON = "application/json"
@@ -107,6 +108,14 @@ class InATransaction(WithFanout, TestCase):
         self.client.force_login(self.root)
         assert self.client.get("/ops/work/admin/").url.startswith("/office/login/")
         assert self.client.get("/ops/work/admin/", headers={"X-Verified": "1"}).status_code == 200
+
+    def test_nothing_waits_for_work_that_no_worker_will_see(self):
+        with self.assertRaisesMessage(FanoutError, "has not committed"):
+            _ = self.fanout.map(count, [None]).outputs
+
+    def test_a_dump_of_everything_says_what_it_leaves_out(self):
+        call_command("dumpdata", stdout=io.StringIO(), stderr=(said := io.StringIO()))
+        assert "fanout backup" in said.getvalue()
 
     def test_no_migration_is_missing(self):
         ours = [each.label for each in apps.get_app_configs() if each.label.startswith("fanout")]
