@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
@@ -23,26 +23,21 @@ from fanout_platform.cli.commands.processes import worker
 from fanout_platform.errors import FanoutError
 from fanout_platform.observability import logs
 from fanout_platform.sdk.loading import with_traceback
+from fanout_platform.workloads import load_all
+from fanout_platform.workloads.source import BEFORE_READING
 
 READY = "ready"
 # Twice what the old processes take to notice that they retire, so that old and new never alternate.
 HANDOVER_SECONDS = 0.2
 # None of these reads Django's settings as it is imported, so no edit can outdate them.
 LIBRARIES = ("django.contrib.admin", "django.db.backends.postgresql.base", "psycopg_pool", "uvloop")
-WORKLOAD_FILES = (
-    "workload.yaml",
-    "mcp.json",
-    "specialists",
-    "specialists/*.tmpl",
-    "schemas/*.json",
-)
 
 
 def fingerprint(path: Path) -> str | None:
-    """Of a file's content, or of the names of the modules and templates in a folder."""
+    """Of a file's content, or of the names of the modules in a folder."""
     try:
         if path.is_dir():
-            names = (each.name for each in path.iterdir() if each.suffix in (".py", ".tmpl"))
+            names = (each.name for each in path.iterdir() if each.suffix == ".py")
             return "/".join(sorted(name for name in names if not name.startswith(".")))
         return hashlib.sha256(path.read_bytes()).hexdigest()
     except OSError:
@@ -69,11 +64,13 @@ def main() -> None:
         time.sleep(HANDOVER_SECONDS)
 
     _report_imports(report)
-    for path in _given_files([*(options["capabilities"] or ()), *(options["tools"] or ())]):
+    BEFORE_READING.append(report)
+    for path in filter(Path.is_file, map(Path, options["capabilities"] or ())):
         report(path.resolve())
     BEFORE_SERVING.append(take_over)
     logs.shows_tracebacks = True
     try:
+        _check_workloads(report)
         worker(**options)
     except FanoutError as error:
         is_theirs = error.code == "wrong_settings"
@@ -86,11 +83,11 @@ def _end_with_reloader(line: Connection) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _given_files(sources: list[str | Path]) -> Iterator[Path]:
-    yield from filter(Path.is_file, map(Path, sources))
+def _check_workloads(report: Callable[[Path], None]) -> None:
+    """A worker process would refuse a mistake too, but as one in the built-in capabilities."""
     for folder in filter(None, os.environ.get("FANOUT_WORKLOADS", "").split(os.pathsep)):
-        for pattern in WORKLOAD_FILES:
-            yield from Path(folder).glob(pattern)
+        report(Path(folder, "mcp.json").resolve())  # which is not read unless it is there
+        load_all(Path(folder))
 
 
 def _report_imports(report: Callable[[Path], None]) -> None:

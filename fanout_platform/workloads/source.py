@@ -4,6 +4,7 @@ import json
 import os
 import posixpath
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +24,8 @@ PLAIN_TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
 ODD_SPACE = re.compile("[\t\xa0]")
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 Model = TypeVar("Model", bound=BaseModel)
+# Each is told of a file before it is read, even of one that is missing. `--reload` watches those.
+BEFORE_READING: list[Callable[[Path], None]] = []
 
 PLAIN_WORDS = {
     "extra_forbidden": "unknown key",
@@ -60,6 +63,8 @@ class Source:
         real = Path(os.path.realpath(self.folder / self.path))
         if not real.is_relative_to(self.folder):
             raise self.refusal("the path, or a symlink on it, leads outside the workload folder")
+        for tell in BEFORE_READING:
+            tell(real)
         try:
             if not real.is_file():
                 raise self.refusal(f"there is no such file in {self.folder}")

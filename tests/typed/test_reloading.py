@@ -6,6 +6,7 @@ import signal
 import psutil
 import pytest
 
+from tests.agents.conftest import workload_writer
 from tests.support.processes import FANOUT, is_gone
 from tests.support.waiting import eventually
 
@@ -86,3 +87,15 @@ def test_edits_take_effect_and_nothing_is_lost(processes, client, folder):
     worker.send_signal(signal.SIGINT)
     assert worker.wait(60) == 0
     eventually(lambda: all(map(is_gone, family)))
+
+
+def test_a_workloads_missing_file_is_named_and_then_picked_up(processes, folder):
+    workloads = workload_writer(folder)("audit", {"one": {"output_schema": "../one.json"}})
+    worker = processes.start(
+        FANOUT, "worker", "--reload", "--processes=1", FANOUT_WORKLOADS=workloads / "audit"
+    )
+    eventually(lambda: "Waiting for an edit" in worker.log.read_text(), timeout=60)
+    said = worker.log.read_text()
+    (workloads / "audit/one.json").write_text('{"type": "object"}')
+    eventually(lambda: "one.json has changed" in worker.log.read_text(), timeout=60)
+    assert said.startswith("error: specialists/one.tmpl: "), said

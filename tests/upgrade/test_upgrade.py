@@ -94,13 +94,10 @@ def test_a_backup_restores_and_reads_back_whole(tmp_path):
 
 def add_a_member(url):
     """The recording never used the console, so these rows are written into its tables by hand."""
-    secret, backend = (
-        SEEN["home"]["secret-key"].strip(),
-        "django.contrib.auth.backends.ModelBackend",
-    )
+    secret = SEEN["home"]["secret-key"].strip()
     session = {
         "_auth_user_id": "77",
-        "_auth_user_backend": backend,
+        "_auth_user_backend": "django.contrib.auth.backends.ModelBackend",
         "_auth_user_hash": User(password="!")._get_session_auth_hash(secret),
     }
     signed = signing.dumps(session, secret, "django.contrib.sessions.SessionStore", compress=True)
