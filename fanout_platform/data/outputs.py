@@ -39,7 +39,7 @@ def names_a_record(kind: Any, enclosing: tuple[Any, ...] = ()) -> bool:
 def check(output: Any, kind: Any) -> None:
     """Raises `Unfit`, with the path, unless the output is a `kind` or is data that makes one."""
     if type(output) is not kind:
-        values.validate(adapter_for(kind), output, by_name=True)
+        read(output, kind)  # a dict may be in the stored form too, as from `model_dump`
     _check_instances(output)
 
 

@@ -134,6 +134,17 @@ def test_data_that_makes_the_model_is_stored_as_it_is(returning):
     assert (done.children[0].summary, done.outputs) == ("kept", [Point(1)])
 
 
+def test_a_model_that_the_function_dumps_itself_is_as_good_as_the_model(returning):
+    class Total(BaseModel, extra="forbid"):
+        net: int = Field(serialization_alias="netTotal")
+
+        @computed_field
+        def gross(self) -> int:
+            return self.net * 2
+
+    assert returning(Total, Total(net=1).model_dump(by_alias=True)).outputs == [Total(net=1)]
+
+
 def test_a_valid_instance_passes_whatever_its_validators_and_serializers_do(returning):
     assert returning(Tagged, Tagged(tags="a,b", at=datetime(2027, 1, 2))).status == "completed"
     assert returning(Point, Point(numpy.int64(3))).outputs == [Point(3)]
