@@ -24,7 +24,7 @@ def is_on_http(item):
 
 def pytest_collection_modifyitems(items):
     def is_wanted(item):
-        only = item.get_closest_marker("both_stores").args
+        only = getattr(item.get_closest_marker("both_stores"), "args", ())
         is_chosen = not only or any(each in item.callspec.id for each in only)
         return is_chosen and "harness" not in item.callspec.id  # a harness has no store
 
