@@ -9,6 +9,20 @@ groups:
         annotations:
           summary: Fanout or its database is away, or the key has been revoked.
 
+      - alert: FanoutFailing
+        expr: fanout_health_reason{severity="failed"} > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.tenant }}: work cannot go on ({{ $labels.code }}). See fanout metrics."
+
+      - alert: FanoutDegraded
+        expr: fanout_health{state="degraded"} == 1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.tenant }}: someone should look. fanout metrics gives the reasons."
+
       - alert: FanoutUnexplainedStarts
         expr: fanout_unexplained_starts > 0
         labels: {severity: critical}

@@ -14,6 +14,7 @@ from fanout_platform.cli.output import Lines, cell, count, describe, remark, sho
 from fanout_platform.client import Client
 from fanout_platform.contracts.base import Operation, Reply, Request
 from fanout_platform.contracts.fanouts import UNFINISHED
+from fanout_platform.contracts.health import HEADLINES, HealthState
 from fanout_platform.contracts.paging import every_page
 from fanout_platform.contracts.scheduling import Scheduling, describe_changes
 
@@ -267,13 +268,26 @@ VERDICTS = {True: "ok", False: "NOT OK", None: ""}
 SPANS = {86400: "day", 3600: "hour", 60: "minute", 1: "second"}
 
 
+def verdict(health: Wire) -> Lines:
+    yield headline(health["state"])
+    for reason in health["reasons"]:
+        yield f"- {reason['detail']}" + (f" ({', '.join(reason['ids'])})" if reason["ids"] else "")
+        yield f"  {reason['remedy']}"
+
+
+def headline(state: HealthState) -> str:
+    return f"{state.capitalize()}. {HEADLINES[state]}"
+
+
 def figures(reply: Wire) -> Lines:
     seconds = reply["windowSeconds"]
     span = next(count(seconds // size, name) for size, name in SPANS.items() if not seconds % size)
+    yield from verdict(reply["health"])
+    yield ""
     header = (f"OVER THE LAST {span.upper()}", "VALUE", "HEALTHY", "")
     yield from table([header, *map(_row, reply["figures"])])
     yield ""
-    if reply["healthy"]:
+    if not any(figure.get("advice") for figure in reply["figures"]):
         yield "No figure is outside its healthy value."
     for figure in reply["figures"]:
         if advice := figure.get("advice"):

@@ -13,6 +13,7 @@ from fanout_platform.contracts.fanouts import (
     FanoutRequest,
     PageSize,
 )
+from fanout_platform.contracts.health import Health
 from fanout_platform.contracts.signals import Question
 
 ReasonCode = Literal[
@@ -159,7 +160,8 @@ class Figure(Reply):
 
 class Metrics(Reply):
     window_seconds: int
-    healthy: bool
+    health: Health
+    healthy: bool = Field(description="The verdict is healthy, and no figure misses its value.")
     figures: list[Figure]
 
     def figure(self, name: str, **labels: str) -> Figure:
@@ -211,7 +213,7 @@ METRICS = Operation(
     command="metrics",
     verb="GET",
     path="/v1/metrics",
-    description="Measure recent work, and judge each figure against its healthy value.",
+    description="Say whether work is going well and why not, and measure recent work.",
     request=MetricsRequest,
     reply=Metrics,
     on_mcp=False,

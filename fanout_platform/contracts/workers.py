@@ -123,6 +123,10 @@ class Holdings(Reply):
     attempts: list[HeldAttempt]
 
 
+class RetireRequest(WorkerRequest):
+    crash: Text | None = Field(None, description="How it crashed, as in: was killed by SIGKILL.")
+
+
 class Retired(Reply):
     pass
 
@@ -284,7 +288,7 @@ HELD = _operation(
     "held", "GET /{worker_id}", WorkerRequest, Holdings, "List the attempts that a worker holds."
 )
 RETIRE = _operation(
-    "retire", "DELETE /{worker_id}", WorkerRequest, Retired, "Say that a process has ended."
+    "retire", "DELETE /{worker_id}", RetireRequest, Retired, "Say that a process has ended."
 )
 CLAIM = _operation(
     "claim",

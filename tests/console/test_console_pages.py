@@ -99,7 +99,7 @@ def test_the_overview_names_lost_workers_and_lag(tenant, idle_worker, operator):
     Outbox.all_tenants.bulk_create([late])
     page = read(operator, "")
     assert "host:1" in page
-    assert "Recall is 1 h behind, with 2 to go" in page
+    assert "Recall is over 10 minutes behind, with 2 to go" in page
 
 
 def test_search_and_filters(client, catalog, operator):

@@ -1,10 +1,7 @@
-"""Which fan-outs are stuck, in one query for any number of them, and the way out of each."""
+"""What lists say of stuck fan-outs, and the way out of each."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import timedelta
-from pathlib import Path
-from typing import NamedTuple
 
 from django.db.models import Q
 from django.db.models.expressions import RawSQL
@@ -12,14 +9,9 @@ from django.db.models.expressions import RawSQL
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import title_of
-from fanout_apps.fanouts.models import Worker
-from fanout_apps.fanouts.queries.explain import lifting
-from fanout_platform.db.statements import Statements
+from fanout_apps.fanouts.queries.stuck import StuckCode, StuckRow, find_stuck
 
-SQL = Statements(Path(__file__).with_suffix(".sql"))
-PATIENCE = timedelta(minutes=1)
-# The most urgent first.
-LABELS = {
+LABELS: dict[StuckCode, str] = {
     "paused": "Paused",
     "no_worker": "No live worker has {capability}",
     "lease_expired": "Its worker is gone, and nothing has swept",
@@ -30,38 +22,25 @@ LABELS = {
 }
 
 
-class StuckRow(NamedTuple):
-    id: int
-    ancestor_runs: list[int]
-    code: str
-    capability: str | None  # one that it needs and no live worker has
-    held_key: str  # if its code is rate_limited
-
-
 @dataclass(frozen=True)
 class Stuck:
-    code: str
+    code: StuckCode
     label: str
-    remedy: str | None  # for a cause that no button can remove
+    part: StuckRow | None  # the fan-out below it that holds it up
 
 
 def stuck_fanouts(viewer: Viewer) -> dict[int, Stuck]:
+    return by_fanout(find_stuck(viewer.tenants))
+
+
+def by_fanout(rows: list[StuckRow]) -> dict[int, Stuck]:
     """By fan-out key. Whatever is above a stuck fan-out is stuck for the same reason."""
-    rows = SQL.rows(
-        "stuck",
-        StuckRow,
-        tenants=list(viewer.tenants),
-        offered=list(Worker.live.offers()),
-        patience=PATIENCE,
-    )
     found: dict[int, Stuck] = {}
-    for row in sorted(rows, key=lambda row: list(LABELS).index(row.code)):
-        label = LABELS[row.code].format(capability=title_of(row.capability or ""))
-        stuck = Stuck(
-            row.code, label, lifting(row.held_key) if row.code == "rate_limited" else None
-        )
-        for key in (row.id, *map(ids.fanout_key_of, row.ancestor_runs)):
-            found.setdefault(key, stuck)
+    for row in rows:
+        label = LABELS[row.code].format(capability=title_of(row.capability))
+        found.setdefault(row.id, Stuck(row.code, label, None))
+        for key in map(ids.fanout_key_of, row.ancestor_runs):
+            found.setdefault(key, Stuck(row.code, label, row))
     return found
 
 

@@ -21,12 +21,14 @@ from fanout_apps.fanouts.catalog import title_of
 from fanout_apps.fanouts.models import Event, Fanout
 from fanout_apps.fanouts.queries.questions import asked_below
 from fanout_apps.tenants.models import TenantOwned
+from fanout_platform.contracts.health import HEADLINES
 from fanout_platform.contracts.scheduling import describe_changes
 
 register = template.Library()
 register.filter(title_of)
 register.filter(pretty)
 register.filter(stringfilter(visible))
+register.filter("headline", lambda state: HEADLINES[state])
 register.filter("is_public_id", lambda text: PUBLIC_ID.fullmatch(text))
 
 UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
@@ -161,6 +163,13 @@ def may(context: Any, permission: str, tenant_id: int | None = None) -> bool:
 @register.filter
 def organization_of(viewer: Viewer, row: TenantOwned) -> str:
     return viewer.organizations[viewer.tenants[row.tenant_id].organization_id].name
+
+
+@register.filter
+def manages(viewer: Viewer, tenant: str) -> str | None:
+    """The name of this tenant's organization, if they may change its limits."""
+    [key] = (each.id for each in viewer.tenants.values() if each.name == tenant)
+    return tenant.partition("/")[0] if viewer.may_in("manage", key) else None
 
 
 @register.filter

@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404
 
 from fanout_apps.console.models import BY_CONSOLE, Membership
 from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.catalog import is_allowed
+from fanout_apps.fanouts.catalog import is_allowed, usable_by
 from fanout_apps.fanouts.models import Approval, Capability, Fanout, Run, Throttle, Wait
 from fanout_apps.schedules.models import Schedule
 from fanout_apps.tenants.callers import Caller
@@ -41,15 +41,10 @@ class Viewer:
 
     @cached_property
     def capabilities(self) -> dict[int, Capability]:
-        grants = {tuple(each.capabilities) for each in self.organizations.values()}
+        rows = Capability.objects.defer("input_schema", "output_schema").order_by("name")
         if self.sees_all:
-            grants = {()}
-        rows = Capability.objects.filter(Q(tenant=None) | Q(tenant__in=self.tenants))
-        return {
-            each.id: each
-            for each in rows.defer("input_schema", "output_schema").order_by("name")
-            if any(is_allowed(each.name, list(globs)) for globs in grants)
-        }
+            return {each.id: each for each in rows if is_allowed(each.name, [])}
+        return rows.filter(id__in=usable_by(self.tenants.values())).in_bulk()
 
     def may(self, permission: Permission, organization_id: int | None = None) -> bool:
         """Whether they have the permission in this organization, or in any if none is named."""

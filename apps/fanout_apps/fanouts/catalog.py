@@ -7,7 +7,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from fanout_apps.fanouts.models import Allowance, Capability, Throttle, Worker
 from fanout_apps.fanouts.queries.throughput import throughput_of
@@ -129,6 +129,18 @@ def _may_be_an_agent(row: Capability) -> bool:
 
 def is_built_in(name: str) -> bool:
     return name == "agent.run" or name.startswith(INTERNAL)
+
+
+def usable_by(tenants: Collection[Tenant]) -> list[int]:
+    """The keys of the capabilities that any of these tenants may run."""
+    organizations = Organization.objects.filter(id__in={each.organization_id for each in tenants})
+    grants = set(map(tuple, organizations.values_list("capabilities", flat=True)))
+    rows = Capability.objects.filter(Q(tenant=None) | Q(tenant__in=tenants))
+    return [
+        key
+        for key, name in rows.values_list("id", "name")
+        if any(is_allowed(name, list(globs)) for globs in grants)
+    ]
 
 
 def is_allowed(name: str, globs: list[str]) -> bool:

@@ -55,7 +55,7 @@ TARGETS = {
     "saved_ratio": Target(
         "80% or more",
         lambda saved: saved >= 0.8,
-        "Read summaries rather than outputs. Outputs under about 2 KB leave little to save.",
+        "Read summaries rather than outputs.",
     ),
     "aggregate_calls": Target(
         "2 or fewer",

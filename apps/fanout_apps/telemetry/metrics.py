@@ -12,7 +12,9 @@ from django.conf import settings
 from fanout_apps.fanouts import outbox
 from fanout_apps.fanouts.traffic import backlog
 from fanout_apps.telemetry.figures import figure
+from fanout_apps.telemetry.health import assess
 from fanout_apps.tenants.callers import Caller
+from fanout_apps.tenants.models import Tenant
 from fanout_platform.contracts.insight import Figure, Metrics, MetricsRequest
 from fanout_platform.db.statements import Statements, query
 from fanout_platform.db.transactions import atomic
@@ -21,6 +23,7 @@ T = TypeVar("T")
 
 SQL = Statements(Path(__file__).with_suffix(".sql"))
 BYTES_PER_TOKEN = 4
+LEAST_WORTH_SAVING = 2000  # bytes of output, for each child
 MOST_CHECKED_RUNS = 20_000
 LEAST_EXPECTED_SECONDS = 15
 SECONDS_BETWEEN_ROUNDS = 0.1
@@ -69,10 +72,11 @@ def metrics(caller: Caller, request: MetricsRequest) -> Metrics:
     return measure(Window([caller.tenant_id], request.window_seconds))
 
 
-def measure(window: Window) -> Metrics:
+def measure(window: Window, *, everything: bool = False) -> Metrics:
+    health = assess(Tenant.objects.filter(id__in=window.tenant_ids), everything=everything)
     depths = window.rows("shapes", Depth)
     figures = [
-        *window.figures("coordinators", token_bytes=BYTES_PER_TOKEN),
+        *window.figures("coordinators", token_bytes=BYTES_PER_TOKEN, least=LEAST_WORTH_SAVING),
         *_recovery(window),
         *_shapes(window, depths),
         *_load(window, depths),
@@ -80,7 +84,8 @@ def measure(window: Window) -> Metrics:
     ]
     return Metrics(
         window_seconds=round(window.seconds),
-        healthy=all(each.healthy is not False for each in figures),
+        health=health,
+        healthy=health.state == "healthy" and all(each.healthy is not False for each in figures),
         figures=figures,
     )
 
@@ -152,7 +157,7 @@ class Point:
 
     @property
     def tokens_saved(self) -> int:
-        return (self.relay_bytes - self.coordinator_bytes) // BYTES_PER_TOKEN
+        return max(self.relay_bytes - self.coordinator_bytes, 0) // BYTES_PER_TOKEN
 
 
 def series(window: Window, steps: int = 60, statements: Sequence[str] = BY_STEP) -> list[Point]:

@@ -40,12 +40,14 @@ WHERE kind IN ('agent.subagent.dispatch.read', 'agent.subagent.aggregate.read',
 GROUP BY fanout_id
 
 -- name: coordinators
--- A fan-out is collected once its final aggregate has been read.
+-- A fan-out is collected once its final aggregate has been read. Outputs of under `least` bytes are
+-- hardly larger than their entries in an aggregate, so there is no saving to speak of.
 WITH traffic AS (
     SELECT count(relay) AS collected,
         (sum(bytes) FILTER (WHERE relay IS NOT NULL))::float8 AS bytes, sum(relay)::float8 AS relay,
         percentile_cont(0.5) WITHIN GROUP (ORDER BY calls) FILTER (WHERE bytes > 0) AS median_calls,
         sum(children) FILTER (WHERE bytes > 0) AS children,
+        sum(children) FILTER (WHERE relay IS NOT NULL) AS relayed,
         avg(sibling_reads)::float8 AS sibling_reads, (
             SELECT count(DISTINCT run_id) FROM fanout_event WHERE kind = 'agent.subagent.result.read' AND
             -- include: recent
@@ -63,7 +65,7 @@ SELECT collected AS collected_fanouts,
     bytes / nullif(collected, 0) AS coordinator_bytes, relay / nullif(collected, 0) AS relay_bytes,
     bytes / nullif(collected * %(token_bytes)s, 0) AS coordinator_tokens,
     relay / nullif(collected * %(token_bytes)s, 0) AS relay_tokens,
-    1 - bytes / nullif(relay, 0) AS saved_ratio,
+    CASE WHEN relay >= %(least)s::float8 * relayed THEN 1 - bytes / nullif(relay, 0) END AS saved_ratio,
     tokens AS turn_after_aggregate_tokens, seconds AS turn_after_aggregate_seconds,
     median_calls AS aggregate_calls, fetched::float8 / nullif(children, 0) AS fan_back_ratio,
     sibling_reads

@@ -1,14 +1,19 @@
 """The figures in Prometheus's text format."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
+from typing import get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
+from fanout_platform.contracts.health import HealthState
 from fanout_platform.contracts.insight import Metrics
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+STATE = "1 for the state that the health verdict gives, and 0 for the others"
+REASON = "How many things a reason for the verdict concerns"
 HEALTHY = "1 if the figure meets its healthy value, and 0 if not"
 
 
@@ -24,6 +29,13 @@ def exposition(by_tenant: Mapping[str, Metrics]) -> bytes:
 
 def _samples(metrics: Metrics) -> Iterator[tuple[str, str, dict[str, str], float]]:
     yield "fanout_window_seconds", "The time that the figures cover", {}, metrics.window_seconds
+    for state in get_args(HealthState):
+        yield "fanout_health", STATE, {"state": state}, state == metrics.health.state
+    counts: Counter[tuple[str, str]] = Counter()
+    for reason in metrics.health.reasons:
+        counts[reason.code, reason.severity] += reason.count
+    for (code, severity), count in counts.items():
+        yield "fanout_health_reason", REASON, {"code": code, "severity": severity}, count
     for figure in metrics.figures:
         if figure.value is not None:
             yield f"fanout_{figure.name}", figure.title, figure.labels, figure.value

@@ -1,6 +1,6 @@
 """Checking an installation. Each check says what it found, or raises with the remedy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -8,13 +8,13 @@ import psycopg
 from django.conf import settings
 from django.core import checks
 
-from fanout_apps.fanouts import outbox
 from fanout_apps.fanouts.models import Worker
 from fanout_apps.graph import store
-from fanout_apps.telemetry.models import CONSUMER_PREFIX
-from fanout_apps.tenants.models import Organization
+from fanout_apps.telemetry.health import assess
+from fanout_apps.tenants.models import Organization, Tenant
 from fanout_apps.upkeep import requirements
 from fanout_apps.upkeep.deleting import graph_is_behind
+from fanout_platform.contracts.health import Health
 from fanout_platform.db import capacity
 from fanout_platform.db.connections import (
     borrowed_connection,
@@ -29,6 +29,11 @@ from fanout_platform.errors import FanoutError
 SQL = Statements(Path(__file__).with_suffix(".sql"))
 LONG_SECONDS = 600
 LOOPBACK = {"localhost", "127.0.0.1", "[::1]"}
+# Under which check each reason for the health verdict comes. The others come under "work".
+CHECKS = {
+    **dict.fromkeys(["no_worker", "worker_crashed", "worker_lost", "idle"], "workers"),
+    **dict.fromkeys(["webhook_failing", "lagging"], "outbox_lag"),
+}
 
 
 class Finding(NamedTuple):
@@ -54,12 +59,35 @@ class Concern(Exception):
 
 
 def examine() -> list[Finding]:
+    return diagnose()[0]
+
+
+def diagnose() -> tuple[list[Finding], Health | None]:
+    """There is no verdict on the work unless the database can be read."""
     findings = []
     for check in (*FOUNDATIONS, *OTHERS):
         findings.append(finding := _find(check))
         if check in FOUNDATIONS and finding.state == "failed":
-            break
-    return findings
+            return findings, None
+    with borrowed_connection():
+        health = assess(Tenant.objects.all(), everything=True)
+        return [*findings, *_from_verdict(health)], health
+
+
+def _from_verdict(health: Health) -> Iterator[Finding]:
+    """Each reason for the verdict is a finding, and so is each check that has none."""
+    slots = Worker.live.values_list("slots", flat=True)
+    for check, all_well in {
+        "workers": f"{len(slots)} running, with {sum(slots):,} slots.",
+        "work": "Nothing is stuck or refused, and few runs fail.",
+        "outbox_lag": "Indexes and webhooks keep up.",
+    }.items():
+        reasons = [each for each in health.reasons if CHECKS.get(each.code, "work") == check]
+        for each in reasons:
+            detail = f"{each.tenant}: " * bool(each.tenant) + f"{each.detail} {each.remedy}"
+            yield Finding(check, "failed" if each.severity == "failed" else "warning", detail)
+        if not reasons:
+            yield Finding(check, "ok", all_well)
 
 
 def _find(check: Callable[[], str]) -> Finding:
@@ -119,29 +147,6 @@ def notifications() -> str:
     return "They arrive."
 
 
-def workers() -> str:
-    live = list(Worker.live.all())
-    served = list(Worker.live.offers())
-    remedy = "Run: fanout worker --capabilities FILE_OR_MODULE"
-    if names := SQL.column("unserved", str, served=served):
-        raise Fault(f"Runs wait for {', '.join(names)}, which no worker has. {remedy}")
-    if not live:
-        raise Concern(f"None is running. {remedy}")
-    return f"{len(live)} running, with {sum(each.slots for each in live):,} slots."
-
-
-def outbox_lag() -> str:
-    late = [name for name, lag in outbox.lag().items() if lag.oldest_seconds > LONG_SECONDS]
-    if indexes := [name for name in late if not name.startswith(CONSUMER_PREFIX)]:
-        raise Concern(
-            f"Over 10 minutes behind: {', '.join(indexes)}. The outbox grows until its work is "
-            "indexed or pruned. Run one, or one more, of: fanout indexer"
-        )
-    if late:
-        raise Concern("A webhook is over 10 minutes behind. See: fanout webhooks list")
-    return "Indexes and webhooks keep up."
-
-
 def graph() -> str:
     if store.url():
         store.run("RETURN 1")
@@ -175,8 +180,6 @@ OTHERS = (
     durability,
     connections,
     notifications,
-    workers,
-    outbox_lag,
     graph,
     retention,
     web,

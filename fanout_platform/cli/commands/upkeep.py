@@ -10,17 +10,21 @@ from typer import Argument, Exit, Option, prompt
 from fanout_platform import admin
 from fanout_platform.cli.commands.accounts import TenantName
 from fanout_platform.cli.output import count, show
+from fanout_platform.cli.views import headline
 from fanout_platform.contracts.admin import Deleted
 from fanout_platform.errors import FanoutError
 
 
 def doctor() -> None:
     """Check an installation, and say how to mend what is wrong. It exits 1 if a check fails."""
-    from fanout_apps.upkeep.doctor import examine
+    from fanout_apps.upkeep.doctor import diagnose
 
-    findings = examine()
+    findings, health = diagnose()
     lines = [f"{each.state:8} {each.check.replace('_', ' '):14} {each.detail}" for each in findings]
-    show({"checks": [each._asdict() for each in findings]}, lines)
+    checks = [each._asdict() for each in findings]
+    if health:
+        lines += ["", f"The work: {headline(health.state)}"]
+    show({"checks": checks, "health": health and health.wire()}, lines)
     if any(each.state == "failed" for each in findings):
         raise Exit(1)
 

@@ -72,9 +72,9 @@ async def held(call: Call, request: workers.WorkerRequest) -> str:
     return payloads.dumps({"attempts": attempts})
 
 
-async def retire(call: Call, request: workers.WorkerRequest) -> str:
+async def retire(call: Call, request: workers.RetireRequest) -> str:
     worker = await call.desk.worker(call.caller, request.worker_id)
-    await call.desk.in_thread(call.caller, leases.retire_worker, worker.id)
+    await call.desk.in_thread(call.caller, leases.retire_worker, worker.id, request.crash)
     return "{}"
 
 

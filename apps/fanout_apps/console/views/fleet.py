@@ -1,7 +1,5 @@
 """Workers and holds. Staff see those that can serve their tenants."""
 
-from datetime import timedelta
-
 from django.db.models import Count, Q, QuerySet
 from django.db.models.functions import Now
 from django.http import HttpResponse
@@ -10,15 +8,16 @@ from fanout_apps.console.pages import PAGE_SIZE, Request, show
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts.models import Run, Throttle, Worker
 from fanout_apps.fanouts.transitions.holds import list_all
+from fanout_apps.telemetry.health import RECENT
 from fanout_platform.contracts.admin import Hold
 
-LOST_FOR = timedelta(hours=1)
 SHOWN_WORKERS = 200
 
 
 def workers(request: Request) -> HttpResponse:
     viewer = request.viewer
-    stopped = _serving(viewer, Worker.objects.filter(ended_at__gt=Now() - LOST_FOR))
+    lately = Worker.objects.filter(ended_at__gt=Now() - RECENT).order_by("-ended_at")
+    ended = _serving(viewer, lately)
     running = viewer.rows(Run).filter(status="running")
     return show(
         request,
@@ -26,9 +25,10 @@ def workers(request: Request) -> HttpResponse:
         "Workers",
         live=True,
         groups={
-            "lost": list(lost_workers(viewer)[:PAGE_SIZE]),
+            "crashed": list(ended.exclude(crash=None)[:PAGE_SIZE]),
+            "lost": list(_serving(viewer, Worker.objects.lost()).order_by("-seen_at")[:PAGE_SIZE]),
             "live": list(_serving(viewer, Worker.live.order_by("name"))[:SHOWN_WORKERS]),
-            "stopped": list(stopped.order_by("-ended_at")[:PAGE_SIZE]),
+            "stopped": list(ended.filter(crash=None)[:PAGE_SIZE]),
         },
         running=dict(running.values_list("claimed_by").annotate(Count("id"))),
     )
@@ -56,12 +56,6 @@ def _as_seen(viewer: Viewer, hold: Hold, throttle: Throttle) -> dict[str, object
         "capabilities": [c for c in viewer.capabilities.values() if c.throttle_id == throttle.id],
         "may_lift": viewer.may_in("operate", owner) if owner else viewer.sees_all,
     }
-
-
-def lost_workers(viewer: Viewer) -> QuerySet[Worker]:
-    """Those that fell silent in the last hour without saying that they had stopped."""
-    silent = Worker.objects.filter(ended_at=None, seen_at__gt=Now() - LOST_FOR)
-    return _serving(viewer, silent.exclude(id__in=Worker.live.all())).order_by("-seen_at")
 
 
 def _serving(viewer: Viewer, rows: QuerySet[Worker]) -> QuerySet[Worker]:

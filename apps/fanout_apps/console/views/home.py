@@ -1,25 +1,20 @@
-"""The overview, which leads with what needs attention, and the way from any id to its page."""
+"""The overview, which leads with the health verdict, and the way from any id to its page."""
 
 import re
-from datetime import timedelta
 
-from django.db.models.functions import Now
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
 from fanout_apps.console.pages import Request, show
-from fanout_apps.console.stuck import among, stuck_fanouts
-from fanout_apps.console.viewer import Viewer
-from fanout_apps.console.views.fleet import lost_workers
+from fanout_apps.console.stuck import among, by_fanout
 from fanout_apps.console.views.questions import asked_of
-from fanout_apps.fanouts import outbox
-from fanout_apps.fanouts.models import Event, Fanout
+from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.queries.stuck import find_stuck
+from fanout_apps.telemetry.health import assess
 from fanout_apps.telemetry.models import Webhook
 from fanout_apps.tenants.models import ApiKey, TenantOwned
 
 SHOWN = 6
-LAGGING_SECONDS = 60
-RECENT = timedelta(hours=1)
 PUBLIC_ID = re.compile(r"(fan|run|exe|apr)_[0-9a-f]{32}|(key|hook)_[0-9a-f]{12}")
 ROUTES = {
     "fan": "fanout_console:fanout",
@@ -32,7 +27,8 @@ ON_TENANT_PAGE: dict[str, type[TenantOwned]] = {"key": ApiKey, "hook": Webhook}
 
 def home(request: Request) -> HttpResponse:
     viewer = request.viewer
-    stuck = stuck_fanouts(viewer)
+    held = find_stuck(viewer.tenants)
+    stuck = by_fanout(held)
     # Those that wait for an approval are listed as their approvals.
     keys = [key for key, why in stuck.items() if why.code != "awaiting_approval"]
     roots = list(
@@ -41,14 +37,12 @@ def home(request: Request) -> HttpResponse:
     pending = viewer.approvals().filter(tenant__in=viewer.tenants, status="pending")
     waiting = list(pending.defer("proposal").order_by("id")[: SHOWN + 1])
     questions = list(asked_of(viewer).order_by("id")[: SHOWN + 1])
-    refusals = Event.all_tenants.filter(
-        tenant__in=viewer.tenants, kind="agent.limit.refused", at__gt=Now() - RECENT
-    )
     return show(
         request,
         "home",
         "Overview",
         live=True,
+        health=assess(viewer.tenants.values(), everything=viewer.sees_all, stuck=held),
         stuck=stuck,
         stuck_rows=roots[:SHOWN],
         more_stuck=len(roots) > SHOWN,
@@ -56,20 +50,8 @@ def home(request: Request) -> HttpResponse:
         more_waiting=len(waiting) > SHOWN,
         questions=questions[:SHOWN],
         more_questions=len(questions) > SHOWN,
-        lost=list(lost_workers(viewer)[:SHOWN]),
-        refusals=list(refusals.order_by("tenant", "-at").distinct("tenant")[:SHOWN]),
-        lags=_lags(viewer),
         recent=viewer.rows(Fanout).filter(depth=1).select_related("root").order_by("-id")[:SHOWN],
     )
-
-
-def _lags(viewer: Viewer) -> list[tuple[str, outbox.Lag]]:
-    lags = outbox.lag(*viewer.tenants) if viewer.tenants else {}
-    return [
-        (consumer.partition(":")[0], lag)
-        for consumer, lag in sorted(lags.items())
-        if lag.oldest_seconds > LAGGING_SECONDS
-    ][:SHOWN]
 
 
 def go(request: Request, public_id: str) -> HttpResponse:

@@ -36,14 +36,16 @@ class Chart:
 
 def metrics(request: Request) -> HttpResponse:
     span = _chosen_span(request) or "1 h"
-    figures = measure(_window(request, span)).figures
+    everything = request.viewer.sees_all and not request.GET.get("tenant")
+    measured = measure(_window(request, span), everything=everything)
     return show(
         request,
         "metrics",
         "Metrics",
         windows=WINDOWS,
         window=span,
-        figures=sorted(figures, key=lambda each: each.target is None),
+        health=measured.health,
+        figures=sorted(measured.figures, key=lambda each: each.target is None),
     )
 
 
@@ -76,6 +78,6 @@ def _charts(window: Window) -> list[Chart]:
     for title, field, unit, tone, combine in CHARTS:
         values = [getattr(point, field) for point in points]
         headline = round(combine(values)) if unit == "runs" else combine(values)
-        steps = [(point.at, max(value, 0)) for point, value in zip(points, values, strict=True)]
+        steps = [(point.at, value) for point, value in zip(points, values, strict=True)]
         drawn.append(Chart(title, unit, tone, headline, max(values), steps))
     return drawn

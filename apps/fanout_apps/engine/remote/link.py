@@ -91,6 +91,6 @@ class HttpLink:
         count, self._isolated_runs = self._isolated_runs, 0
         return count
 
-    def retire(self, worker: UUID) -> None:
+    def retire(self, worker: UUID, crash: str | None) -> None:
         with suppress(NotFound):
-            self._server.call(workers.RETIRE, worker, None, self._patience)
+            self._server.call(workers.RETIRE, worker, None, self._patience, crash=crash)

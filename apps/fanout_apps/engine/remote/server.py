@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
+from urllib.parse import urlencode
 from uuid import UUID
 
 from fanout_apps.fanouts import ids
@@ -38,8 +39,11 @@ class Server:
         worker: UUID | None = None,
         body: str | None = None,
         seconds: float = PATIENCE_SECONDS,
+        **query: str | None,
     ) -> Any:
         path, content = operation.path.format(worker_id=worker), body.encode() if body else None
+        if given := {name: value for name, value in query.items() if value}:
+            path += f"?{urlencode(given)}"
         seconds += len(content or b"") / SLOWEST_BYTES_A_SECOND
         reply = _paced(self._transport.send, operation.verb, path, content, seconds)
         try:

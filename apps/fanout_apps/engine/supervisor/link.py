@@ -52,7 +52,7 @@ class Link(Protocol):
     ) -> None: ...
     def runs_to_isolate(self, workers: list[UUID], /) -> int: ...
 
-    def retire(self, worker: UUID) -> None:
+    def retire(self, worker: UUID, crash: str | None) -> None:
         """The process has ended, with all of its code. It is safe to repeat."""
 
 
@@ -104,5 +104,5 @@ class PostgresLink:
     def runs_to_isolate(self, workers: list[UUID]) -> int:
         return leases.runs_to_isolate(workers).run()[0].runs
 
-    def retire(self, worker: UUID) -> None:
-        leases.retire_worker(worker)
+    def retire(self, worker: UUID, crash: str | None) -> None:
+        leases.retire_worker(worker, crash)

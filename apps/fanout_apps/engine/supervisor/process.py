@@ -95,8 +95,15 @@ class WorkerProcess:
             take_back(runs, Kind.DRAINED, "its worker was stopped before it finished")
         else:
             take_back(runs, _blame(runs), f"its worker process {self.fate}")
-        self.link.retire(self.id)
+        self.link.retire(self.id, self.crash)
         self.cleared_at = self.cleared_at or time.monotonic()
+
+    @property
+    def crash(self) -> str | None:
+        """How it ended, unless it was told to."""
+        if self.wedged:
+            return "was killed for code that blocked it past every timeout"
+        return None if self.heartbeat.stage == Stage.DONE or self.killed else self.fate
 
     @property
     def fate(self) -> str:

@@ -7,7 +7,7 @@ workers, and exist for their one tenant.
 from collections import Counter
 from datetime import timedelta
 from itertools import chain
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from django.conf import settings
 from django.db import models
@@ -95,10 +95,19 @@ class Capability(models.Model):
         return self.name
 
 
+def _heard_lately() -> Q:
+    return Q(seen_at__gt=Now() - timedelta(seconds=settings.FANOUT_LEASE_SECONDS))
+
+
+class Workers(models.Manager["Worker"]):
+    def lost(self) -> models.QuerySet["Worker"]:
+        """Those that fell silent in the last hour without saying that they had stopped."""
+        return self.filter(~_heard_lately(), ended_at=None, seen_at__gt=Now() - timedelta(hours=1))
+
+
 class LiveWorkers(models.Manager["Worker"]):
     def get_queryset(self) -> models.QuerySet["Worker"]:
-        lease = timedelta(seconds=settings.FANOUT_LEASE_SECONDS)
-        return super().get_queryset().filter(ended_at=None, seen_at__gt=Now() - lease)
+        return super().get_queryset().filter(_heard_lately(), ended_at=None)
 
     def offers(self) -> Counter[int]:
         """How many workers have each capability, by its id."""
@@ -116,6 +125,7 @@ class Worker(models.Model):
     started_at = models.DateTimeField(db_default=Now())
     seen_at = models.DateTimeField(db_default=Now())
     ended_at = models.DateTimeField(null=True)
+    crash = models.TextField(null=True, help_text="How it ended, if it crashed.")
 
     # Only a remote worker has these.
     tenant = models.ForeignKey(Tenant, null=True, **UNCHECKED)
@@ -124,7 +134,7 @@ class Worker(models.Model):
     isolated = models.BooleanField(db_default=False)
     last_claim = models.BigIntegerField(db_default=0, help_text="Its number, which only rises.")
 
-    objects: ClassVar[models.Manager[Self]] = models.Manager()
+    objects: ClassVar[Workers] = Workers()
     live: ClassVar[LiveWorkers] = LiveWorkers()
 
     class Meta:

@@ -68,6 +68,8 @@ class Run(TenantOwned):
     output_bytes = models.IntegerField(null=True)
     summary = models.TextField(null=True)
     error = models.TextField(null=True)
+    place = models.TextField(null=True, help_text="The line of code that failed.")
+    cause = models.BigIntegerField(null=True, help_text="Shared by like failures.")
     input = models.TextField()
     output = PackedText(null=True)
 
@@ -87,6 +89,12 @@ class Run(TenantOwned):
             models.Index(name="run_running", fields=["id"], condition=Q(status="running")),
             models.Index(name="run_due", fields=["wake_at"], condition=Q(wake_at__isnull=False)),
             models.Index(name="run_waiting", fields=["id"], condition=Q(status="waiting")),
+            models.Index(
+                name="run_unsuccessful",
+                fields=["id"],
+                include=["cause", "status"],
+                condition=Q(status__in=["failed", "cancelled"]),
+            ),
             models.Index(name="run_joining", fields=["id"], condition=Q(waits_for__isnull=False)),
             models.Index(name="run_stopping", fields=["id"], condition=Q(stopping=True)),
             models.Index(

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import DJANGO_TASKS, MODEL_TOKENS, title_of
-from fanout_apps.fanouts.models import Allowance, Fanout, Worker
+from fanout_apps.fanouts.models import Allowance, Capability, Fanout, Worker
 from fanout_apps.fanouts.queries.failures import causes_of
 from fanout_apps.fanouts.queries.job_input import about_input
 from fanout_apps.fanouts.queries.lookups import find_fanout
@@ -101,7 +101,8 @@ def _diagnose(
         return group.state, facts | {"seconds": seconds, "time": group.wakes_at}
     able = [worker for worker in fleet.workers if group.capability_id in worker.capability_ids]
     if not able:
-        return "no_worker", facts
+        is_remote = Capability.objects.filter(id=group.capability_id, tenant=tenant_id).exists()
+        return "no_worker", facts | {"wording": NO_REMOTE_WORKER if is_remote else None}
     if room := headroom(tenant_id, group.capability_id):
         limits = facts | room._asdict() | {"seconds": math.ceil(room.opens_in)}
         if room.held_for:
@@ -224,6 +225,10 @@ RAISE_OPTION = "Wait, or raise {option} and restart the workers."
 LEARNING_SIZES = (
     "{capability} is held to {token_rate}, and its first runs have yet to show what one uses.",
     "Wait: each run that ends lets more start.",
+)
+NO_REMOTE_WORKER = (
+    "No live remote worker has the capability {capability}.",
+    "Start one, with a worker's key in FANOUT_API_KEY: fanout worker --url URL --capabilities FILE",
 )
 NO_WORKER_FOR_TASK = (
     "No live worker serves the queue of {capability}.",

@@ -56,7 +56,7 @@ def runs_to_isolate(workers: list[UUID]) -> Query[Count]:
     return SQL.query("isolated_runs", Count, workers=workers)
 
 
-def retire_worker(worker: UUID) -> None:
+def retire_worker(worker: UUID, crash: str | None = None) -> None:
     """Its process has ended, with all of its code."""
     note_stopped(worker).run()
-    SQL.run("retire_worker", worker=worker)
+    SQL.run("retire_worker", worker=worker, crash=crash)

@@ -120,4 +120,4 @@ GROUP BY 1
 WITH forgotten AS (
     DELETE FROM fanout_worker WHERE seen_at < now() - interval '7 days' AND id <> %(worker)s
 )
-UPDATE fanout_worker SET ended_at = now() WHERE id = %(worker)s AND ended_at IS NULL
+UPDATE fanout_worker SET ended_at = now(), crash = %(crash)s WHERE id = %(worker)s AND ended_at IS NULL

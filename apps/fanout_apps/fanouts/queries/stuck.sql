@@ -24,20 +24,22 @@ WITH open AS MATERIALIZED (
     SELECT c.id, h.key FROM fanout_capability c JOIN fanout_throttle h ON h.id = c.throttle_id
     WHERE hold_until > now()
 ), judged AS (
-    SELECT id, ancestor_runs, CASE
+    SELECT open.id, ancestor_runs, open.tenant_id, uuid, depth, open.name, CASE
         WHEN paused THEN 'paused'
         WHEN NOT queued <@ %(offered)s::int[] THEN 'no_worker'
         WHEN expired THEN 'lease_expired'
         WHEN gated THEN 'awaiting_approval'
         WHEN running > 0 OR queued = '{}' THEN NULL
         WHEN queued && ARRAY(SELECT id FROM held) THEN 'rate_limited'
-        WHEN tenant_id IN (SELECT id FROM full_tenants) THEN 'tenant_limit'
+        WHEN open.tenant_id IN (SELECT id FROM full_tenants) THEN 'tenant_limit'
         WHEN started_at IS NULL AND coalesce(start_at, created_at) < now() - %(patience)s
         THEN 'not_started'
         END AS code,
-        (SELECT name FROM fanout_capability
-         WHERE id = ANY(queued) AND id <> ALL(%(offered)s::int[]) LIMIT 1) AS capability,
+        coalesce(unserved.name, '') AS capability, unserved.tenant_id IS NOT NULL AS is_remote,
         (SELECT min(key) FROM held WHERE id = ANY(queued)) AS held_key
-    FROM open
+    FROM open LEFT JOIN LATERAL (
+        SELECT name, tenant_id FROM fanout_capability
+        WHERE id = ANY(queued) AND id <> ALL(%(offered)s::int[]) LIMIT 1
+    ) unserved ON true
 )
 SELECT * FROM judged WHERE code IS NOT NULL
