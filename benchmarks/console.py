@@ -1,17 +1,23 @@
-"""How long each page of the console takes over HTTP, among 1,000,000 runs of the last 24 hours."""
+"""How long each page of the console takes over HTTP, among 1,000,000 runs of the last 24 hours.
 
+Beside those is a job of 1,000,000 more, of which 100,000 have failed.
+"""
+
+import json
 import statistics
 import subprocess
 import time
+from functools import partial
 
 import httpx2
 from installed import scratch_home, web
 from psycopg import ClientCursor
 
-from fanout_platform import capability
+from fanout_platform import Client, capability
 
 SAMPLES, TARGET_MS, TENANTS = 7, 300, 20
 # Name, fan-outs, runs in each, depth (0 is an execution), and the status of the runs.
+TENANT, JOB_RUNS, JOB_PENDING = "org0/workspace0", 1_000_000, 6_000
 SHAPES = [
     ("ordinary", 6_500, 100, 1, "completed"),
     ("small", 32_000, 3, 1, "completed"),
@@ -39,11 +45,12 @@ WITH made AS (
 ), runs AS (
     INSERT INTO fanout_run (
         id, secret, tenant_id, fanout_id, capability_id, position, label, status, wait_reason,
-        attempts, started_at, completed_at, summary, input, output, output_bytes)
+        attempts, started_at, completed_at, summary, cause, input, output, output_bytes)
     SELECT id << 20 | n, n, tenant_id, id, 1, n, concat('document ', id, '-', n),
         CASE WHEN ended_at IS NOT NULL AND n %% 20 = 19 THEN 'failed' ELSE %(status)s END,
         CASE WHEN %(status)s = 'waiting' THEN 'awaiting_approval' END,
-        (ended_at IS NOT NULL)::int, started_at, ended_at, concat('Outcome number ', n %% 50), '{}',
+        (ended_at IS NOT NULL)::int, started_at, ended_at, concat('Outcome number ', n %% 50),
+        CASE WHEN ended_at IS NOT NULL AND n %% 20 = 19 THEN 1 END, '{}',
         concat('{"verdict":', n %% 3, ',"text":"', repeat('words ', 30), '"}')::bytea, 203
     FROM made, generate_series(0, total - 1) n RETURNING id, tenant_id, fanout_id, status
 ), approvals AS (
@@ -85,6 +92,25 @@ SELECT tenant_id, id, '1', false, 'go', 'Go on?' FROM fanout_run
 WHERE status = 'pending' ORDER BY id LIMIT 10000;
 UPDATE fanout_throttle SET hold_until = now() + interval '1 day'
 """
+# Every tenth run is left running, to fail through the real statement, so all pages have failures.
+FILL_JOB = """
+WITH counted AS (
+    UPDATE fanout_fanout SET total = %(runs)s + %(pending)s, descendants = %(runs)s + %(pending)s,
+        completed = %(runs)s / 10 * 9, started_at = now(), open_until = now() + interval '1 day'
+    WHERE id = %(job)s RETURNING tenant_id
+)
+INSERT INTO fanout_run (
+    id, secret, tenant_id, fanout_id, capability_id, position, label, status, attempts,
+    lease_expires_at, started_at, completed_at, summary, input, output, output_bytes)
+SELECT (%(job)s::bigint << 20) + n, n, tenant_id, %(job)s, 1, n, concat('row ', n), status,
+    (n < %(runs)s)::int, CASE WHEN status = 'running' THEN now() END, now(), now(), 'Done', '{}',
+    concat('{"text":"', repeat('words ', 30), '"}')::bytea, 191
+FROM counted, generate_series(0, %(runs)s + %(pending)s - 1) n, LATERAL (
+    SELECT CASE WHEN n >= %(runs)s THEN 'pending' WHEN n %% 10 = 0 THEN 'running'
+        ELSE 'completed' END AS status
+) s
+"""
+ERRORS = ["KeyError: 'user-{}'", "TimeoutError: no answer for {}", "The page {} is gone"]
 
 
 @capability("work")
@@ -108,7 +134,69 @@ def fill():
             cursor.execute(FILL, shape | {"tenants": TENANTS})
         cursor.execute(FILL_THE_REST)
         cursor.execute("VACUUM ANALYZE")
+        fill_job(cursor)
         print(f"{cursor.execute('SELECT count(*) FROM fanout_run').fetchone()[0]:,} runs")
+
+
+def fill_job(cursor):
+    from fanout_apps.fanouts.models import Fanout, Run
+    from fanout_apps.fanouts.transitions.settle import Kind, Setback, set_back
+
+    Client.local(TENANT).jobs.open("work", name="job")
+    job = Fanout.all_tenants.get(name="job")
+    cursor.execute(FILL_JOB, {"job": job.id, "runs": JOB_RUNS, "pending": JOB_PENDING})
+    first = job.run_keys[0]
+    for start in range(0, JOB_RUNS, 50_000):
+        set_back(
+            [
+                Setback(first + n, 1, Kind.FAILED, ERRORS[n % 3].format(n), None, traceback(n % 7))
+                for n in range(start, start + 50_000, 10)
+            ]
+        ).run()
+    output = json.dumps({"report": "A line of a long report.\n" * 80_000})
+    Run.all_tenants.filter(id=first + 1).update(output=output, output_bytes=len(output))
+
+
+def traceback(line):
+    return f'Traceback:\n  File "/srv/work.py", line {line}, in work\n'
+
+
+def job_pages():
+    from fanout_apps.fanouts.models import Fanout, Run
+    from fanout_apps.fanouts.queries.failures import causes_of
+
+    job = Fanout.all_tenants.get(name="job")
+    cause = causes_of(job).reasons[0].cause
+    large = Run.all_tenants.get(id=job.run_keys[0] + 1)
+    queries = ["", "status=failed", "status=pending", "status=cancelled", "label=absent"]
+    return {f"job ?{each}": f"fanouts/{job}/?{each}" for each in queries} | {
+        "job: graph": f"fanouts/{job}/graph/",
+        "job: runs of one cause": f"fanouts/{job}/failures/{cause}/",
+        "job: retry one cause": f"act/retry-cause/?id={job}:{cause}",
+        "job: update": f"act/update/?id={job}",
+        "run with 2 MB": f"runs/{large}/",
+        "all of its text": f"runs/{large}/part/output/?at=0",
+        "its download": f"runs/{large}/part/output/?download=json",
+    }
+
+
+def measure_grouping():
+    """Through the operations, once the job has ended: first as it is, and then vacuumed."""
+    from django.db import connection
+
+    from fanout_apps.fanouts.models import Fanout
+
+    client, job = Client.local(TENANT), Fanout.all_tenants.get(name="job").public_id
+    client.cancel(job)
+    calls = {
+        "explain": partial(client.explain, job),
+        "aggregate, failed": partial(client.aggregate, job, status="failed"),
+        "aggregate, cancelled": partial(client.aggregate, job, status="cancelled"),
+    }
+    for state in ("not vacuumed", "vacuumed"):
+        for name, call in calls.items():
+            print(f"{f'{name}, {state}':42}{statistics.median(times_ms(call)):10.0f}")
+        connection.cursor().execute("VACUUM fanout_run")
 
 
 def pages():
@@ -122,8 +210,9 @@ def pages():
         "capabilities/1/",
         "act/dispatch/?id=work in org0/workspace0",
     ]
-    listed += ["schedules/", "schedules/org0/workspace0/every-1/"]
+    listed += ["staff/", "schedules/", "schedules/org0/workspace0/every-1/"]
     filters = ["", "stuck=on", "status=timed_out", "capability=work", "age=over-day", "q=absent"]
+    filters += ["status=paused", "q=run_ffff0000", "q=row"]
     found = {f"/{path}": path for path in [*listed, *(f"fanouts/?{each}" for each in filters)]}
     for name, *_ in SHAPES:
         fanout = Fanout.all_tenants.filter(name=name).first()
@@ -134,13 +223,13 @@ def pages():
             found["its graph"] = f"fanouts/{fanout}/graph/"
             found["its last run"] = f"runs/{Run.all_tenants.get(id=fanout.run_keys[0] + 99_999)}/"
     found["a run with a long journal"] = f"runs/{Step.all_tenants.first().run}/"
-    return found | {"approval": f"approvals/{Approval.all_tenants.first()}/"}
+    return found | {"approval": f"approvals/{Approval.all_tenants.first()}/"} | job_pages()
 
 
 def sessions():
     """The cookies of a superuser, and of a member of every organization."""
     from django.contrib.auth.models import User
-    from django.test import Client
+    from django.test import Client as Visitor
 
     from fanout_apps.console.models import Membership
     from fanout_apps.tenants.models import Organization
@@ -149,26 +238,30 @@ def sessions():
         user = User.objects.create(username=superuser, is_staff=True, is_superuser=superuser)
         for each in Organization.objects.all():
             Membership.objects.create(user=user, organization=each, operate=True, approve=True)
-        visitor = Client()
+        visitor = Visitor()
         visitor.force_login(user, "django.contrib.auth.backends.ModelBackend")
         yield {name: cookie.value for name, cookie in visitor.cookies.items()}
 
 
-def times_ms(browser, path):
+def fetch(browser, path):
+    browser.get(path, follow_redirects=True).raise_for_status()
+
+
+def times_ms(call):
     for _ in range(SAMPLES):
         start = time.perf_counter()
-        browser.get(path, follow_redirects=True).raise_for_status()
+        call()
         yield (time.perf_counter() - start) * 1000
 
 
 def measure(url):
     browsers = [httpx2.Client(base_url=url, cookies=each, timeout=120) for each in sessions()]
-    print(f"{'median, ms':32}{'superuser':>10}{'member':>10}{'first':>10}")
+    print(f"{'median, ms':42}{'superuser':>10}{'member':>10}{'first':>10}")
     slow = []
     for title, path in pages().items():
-        samples = [list(times_ms(browser, path)) for browser in browsers]
+        samples = [list(times_ms(partial(fetch, browser, path))) for browser in browsers]
         medians = [statistics.median(each) for each in samples]
-        print(f"{title:32}{medians[0]:10.0f}{medians[1]:10.0f}{samples[0][0]:10.0f}")
+        print(f"{title:42}{medians[0]:10.0f}{medians[1]:10.0f}{samples[0][0]:10.0f}")
         slow += [title] * (max(medians) >= TARGET_MS)
     print(f"At {TARGET_MS} ms or more: {', '.join(slow) or 'none'}")
 
@@ -178,3 +271,4 @@ if __name__ == "__main__":
         fill()
         with web(stderr=subprocess.DEVNULL) as server:
             measure(f"{server.url}/admin/")
+        measure_grouping()

@@ -213,6 +213,8 @@ def explanation(reply: Wire) -> Lines:
     for reason in reply["reasons"]:
         runs = f" ({count(reason['runs'], 'run')})" if reason["runs"] else ""
         yield f"- {reason['detail']}{runs}"
+        if place := reason.get("place"):
+            yield f"  At {place}"
         yield f"  {reason['remedy']}"
     for question in reply.get("questions", ()):
         yield ""
@@ -386,7 +388,7 @@ def show_reply(client: Client, operation: Operation[Any], request: Request, repl
     page = {name: value for name, value in wire.items() if name != "nextCursor"}
     show(wire, VIEWS.get(kind, describe)(page))
     if "retried" in wire and not style.as_json:
-        remark(retried(wire, deep=vars(request)["deep"]))
+        remark(retried(wire, deep=vars(request)["deep"] or bool(vars(request)["cause"])))
     if wire.get("nextSince") and not style.as_json:
         if wire.get("nextCursor") or wire.get("more") or wire["status"] in UNFINISHED:
             remark(f"For the next children, run this command with --since {wire['nextSince']}")

@@ -18,6 +18,8 @@ from fanout_platform.contracts.scheduling import DelaySeconds, Priority, StartAt
 RunIds = Annotated[
     list[str], Field(min_length=1, max_length=WIDEST, description="Only these children.")
 ]
+CAUSE_ID = "^[0-9a-f]{16}$"
+CauseId = Annotated[str, Field(pattern=CAUSE_ID)]
 
 
 class CancelRequest(FanoutRequest):
@@ -26,6 +28,7 @@ class CancelRequest(FanoutRequest):
 
 class RetryOptions(Request):
     deep: bool = Field(False, description="Also redo failures below runs that succeeded.")
+    cause: CauseId | None = Field(None, description="Only this group of explain, at any depth.")
     max_cost_usd: MaxCostUsd | None = None
     timeout_seconds: TimeoutSeconds | None = None
     idempotency_key: Text | None = Field(
@@ -35,6 +38,12 @@ class RetryOptions(Request):
 
 class RetryRequest(RetryOptions, FanoutRequest):
     run_ids: RunIds | None = None
+
+    @model_validator(mode="after")
+    def _one_choice(self) -> Self:
+        if self.run_ids and self.cause:
+            raise ValueError("give runIds or cause, and not both")
+        return self
 
 
 class Retried(Status):

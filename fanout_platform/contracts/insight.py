@@ -61,12 +61,18 @@ class PagedRequest(FanoutRequest):
     limit: PageSize = PAGE_SIZE
 
 
+class ExplainRequest(FanoutRequest):
+    cursor: Cursor | None = None
+
+
 class Reason(Reply):
     code: ReasonCode
     detail: str
     remedy: str
     runs: int
     run_ids: list[str]
+    cause: str | None = None  # of a group of failures, for `retry`
+    place: str | None = None  # the line of code at which they failed
 
 
 class Explanation(Reply):
@@ -75,6 +81,7 @@ class Explanation(Reply):
     reasons: list[Reason]
     questions: list[Question] = []  # the oldest of those that its runs are asking
     more_questions: int = 0
+    next_cursor: str | None = None  # leads to more groups of failures
 
 
 class TreeNode(Counts):
@@ -177,7 +184,7 @@ EXPLAIN = Operation(
     verb="GET",
     path="/v1/fanouts/{fanout_id}/explain",
     description="Say why a fan-out is not finished or did not succeed, and what to do about it.",
-    request=FanoutRequest,
+    request=ExplainRequest,
     reply=Explanation,
 )
 TREE = Operation(

@@ -1,5 +1,6 @@
 """What a capability raises or returns to end an attempt, in a worker and in `testing` alike."""
 
+import re
 import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,8 @@ DELEGATED_SAMPLES = 20
 LONGEST_ERROR = 8000
 LONGEST_TRACEBACK = 16000
 TASK_GROUP_MESSAGE = "unhandled errors in a TaskGroup"  # asyncio's and anyio's
+FRAME = re.compile(r'^[ |]+File "([^"\n]*?)([^"\n/]{1,80})", line (\d{1,9}), in (.{1,80})$', re.M)
+RUNNERS = re.compile(r"/fanout_(apps|platform)/|/lib/python[\d.]+/(?!\w+-packages/)")
 
 
 class Retry(Exception):
@@ -80,6 +83,13 @@ def cause_of(error: BaseException) -> str:
 
 def traceback_of(error: BaseException) -> str:
     return clip(mask("".join(traceback.format_exception(error))), LONGEST_TRACEBACK)
+
+
+def place_in(traceback: str) -> str | None:
+    """Where a traceback last passed through the user's own code, or else through a library."""
+    frames = [each for each in FRAME.findall(traceback) if not RUNNERS.search(each[0])]
+    own = [each for each in frames if "-packages/" not in each[0]]
+    return "{1}:{2} in {3}".format(*(own or frames)[-1]) if frames else None
 
 
 def _describe(error: BaseException) -> str:

@@ -244,6 +244,7 @@ def for_retry(
     fanout_id: str | Reply,
     *,
     deep: bool = ...,
+    cause: str | None = ...,
     max_cost_usd: float | None = ...,
     timeout_seconds: float | None = ...,
     idempotency_key: str | None = ...,
@@ -285,6 +286,8 @@ def for_signal(
 
 def for_explain(
     fanout_id: str | Reply,
+    *,
+    cursor: str | None = ...,
 ) -> None: ...
 
 
@@ -359,6 +362,7 @@ def for_executions_retry(
     execution_id: str | Reply,
     *,
     deep: bool = ...,
+    cause: str | None = ...,
     max_cost_usd: float | None = ...,
     timeout_seconds: float | None = ...,
     idempotency_key: str | None = ...,

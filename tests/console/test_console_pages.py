@@ -1,5 +1,4 @@
 import html
-import json
 import re
 from datetime import timedelta
 from uuid import uuid4
@@ -7,8 +6,8 @@ from uuid import uuid4
 import pytest
 from django.db.models.functions import Now
 
+from fanout_apps.console import searching
 from fanout_apps.console.stuck import among
-from fanout_apps.console.views import fanouts
 from fanout_apps.fanouts.models import Fanout, Outbox, Run, Throttle, Worker
 from fanout_apps.tenants.accounts import Limits, create_tenant, set_limits
 from fanout_platform import Client
@@ -122,7 +121,7 @@ def test_search_and_filters(client, catalog, operator):
 
 
 def test_a_search_goes_on_from_where_it_stopped(client, catalog, operator, monkeypatch):
-    monkeypatch.setattr(fanouts, "SEARCHED_RUNS", 2)
+    monkeypatch.setattr(searching, "SEARCHED_RUNS", 2)
     for name in "abcde":
         dispatch(client, name, "needle" if name in "ad" else None)
     found, before = [], 0
@@ -141,19 +140,6 @@ def test_children_come_in_pages(client, catalog, operator):
     assert [run.index for run in [*first["children"], *rest["children"]]] == list(range(60))
 
 
-def test_a_large_payload_loads_in_parts_and_an_odd_one_is_legible(client, catalog, operator):
-    large, odd = ["é<" * 40_000], "\0\ud800\u202e😀"
-    runs = [each.run_id for each in client.results(client.map("test.echo", [large, odd]).fanout_id)]
-    assert len(read(operator, f"go/{runs[0]}")) < len(html.escape(large[0]))
-    parts, address = [], f"runs/{runs[0]}/part/input/"
-    while address:
-        text, _, button = read(operator, address).partition("<button")
-        parts.append(html.unescape(text))
-        address = button and re.search('/admin/(.*?)"', button)[1]
-    assert (len(parts), json.loads("".join(parts))) == (3, large)
-    assert r"\u0000\ud800\u202e😀" in read(operator, f"go/{runs[1]}")
-
-
 def test_the_pages_of_finished_work_tell_its_story(client, tenant, catalog, processes, operator):
     processes.worker(REVIEWING)
     crashed = client.dispatch([review("a", crash=True)], wait_seconds=60)
@@ -163,8 +149,9 @@ def test_the_pages_of_finished_work_tell_its_story(client, tenant, catalog, proc
     assert "Reclaimed" in read(operator, f"go/{crashed.fanout_id}")
 
     world = populate(tenant, "boom", width=2)
-    [cause] = operator.get(f"/admin/fanouts/{world.fanout}/").context["causes"]
-    assert (cause["summary"], cause["runs"]) == ("ConnectionError: boom", 2)
+    [cause] = operator.get(f"/admin/fanouts/{world.fanout}/").context["causes"].reasons
+    assert (cause.detail, cause.runs) == ("docs.review failed: ConnectionError: boom", 2)
+    assert re.fullmatch(r"reviewing.py:\d+ in review", cause.place)
     for address, expected in {
         f"go/{world.fanout}": [world.nested],
         f"go/{world.nested}": [world.fanout, world.parent],

@@ -108,6 +108,8 @@ def test_each_figure_equals_its_known_value(processes, server, api_key, client, 
         "failed_runs": 2,
         "runs_per_second": 22 / 1000,
         "spend_usd": 1,
+        "cached_runs": 0,
+        "saved_usd": 0,
         "model_tokens input": 400,
         "model_tokens output": 40,
         "outbox_backlog recall": 22,  # no indexer runs
@@ -121,7 +123,7 @@ def test_each_figure_equals_its_known_value(processes, server, api_key, client, 
     assert found == pytest.approx(known)
     assert {each.name for each in metrics.figures} == set(TITLES)
     unhealthy = {each.name for each in metrics.figures if each.healthy is False}
-    assert (unhealthy, metrics.healthy) == ({"saved_ratio", "refusals"}, False)
+    assert (unhealthy, metrics.healthy) == ({"refusals"}, False)  # the outputs are small
 
     stranger = Client.local(create_tenant("other/prod").name).metrics()
     assert stranger.healthy

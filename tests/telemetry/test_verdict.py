@@ -16,6 +16,7 @@ from fanout_platform.cli.views import figures
 from fanout_platform.errors import LimitExceeded
 from tests.console.conftest import operator, visit  # noqa: F401
 from tests.console.world import HOSTILE, read
+from tests.support import capabilities
 from tests.support.by_hand import HandWorker, tasks
 from tests.support.waiting import eventually
 
@@ -111,10 +112,9 @@ def test_small_outputs_have_no_saving_to_judge(client, hand, operator):  # noqa:
 def test_a_killed_worker_has_crashed_and_a_drained_one_has_stopped(
     client,
     processes,
-    catalog,
     operator,  # noqa: F811
 ):
-    supervisor = processes.worker()
+    supervisor = processes.worker(capabilities.__file__)
     [killed] = supervisor.children()
     killed.send_signal(signal.SIGKILL)
     eventually(lambda: Worker.objects.exclude(crash=None).exists() and Worker.live.exists())

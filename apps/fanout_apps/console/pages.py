@@ -1,4 +1,4 @@
-"""What all pages share: the viewer, the frame around them, paging, and showing payloads."""
+"""What all pages share: the viewer, the frame around them, and paging."""
 
 import json
 from collections.abc import Callable
@@ -18,7 +18,6 @@ from fanout_apps.console.invisible import visible
 from fanout_apps.console.navigation import sidebar
 from fanout_apps.console.rendering import render
 from fanout_apps.console.viewer import Viewer
-from fanout_apps.fanouts.models import Run
 from fanout_platform.db.connections import borrowed_connection, current, refusing_in_outages
 from fanout_platform.db.transactions import without_atomic_requests
 from fanout_platform.errors import FanoutError
@@ -27,7 +26,6 @@ PAGE_SIZE = 50
 NOT_FOUND = "There is nothing with that id in your organizations. It may have been pruned."
 M = TypeVar("M", bound=Model)
 View = Callable[..., HttpResponse]
-PART_CHARS = 32_000
 TONES = {messages.SUCCESS: "completed", messages.WARNING: "waiting", messages.ERROR: "failed"}
 
 
@@ -94,6 +92,7 @@ def whole_number(given: str) -> int:
 class Page(Generic[M]):
     rows: list[M]
     older: int | None
+    below: int | None = None  # a search goes on under this index, in the middle of a large job
 
 
 def newest_first(request: HttpRequest, rows: QuerySet[M]) -> Page[M]:
@@ -104,24 +103,6 @@ def newest_first(request: HttpRequest, rows: QuerySet[M]) -> Page[M]:
 def from_cursor(request: HttpRequest, rows: QuerySet[M]) -> QuerySet[M]:
     before = number(request, "before")
     return (rows.filter(pk__lt=before) if before else rows).order_by("-pk")
-
-
-@dataclass(frozen=True)
-class Part:
-    name: str
-    text: str | None
-    next_offset: int | None
-
-
-def read_part(run: Run, name: str, offset: int = 0) -> Part:
-    stored = Run.all_tenants.filter(id=run.id)
-    whole = stored.values_list(name, flat=True).first()
-    text = whole and whole[offset : offset + PART_CHARS + 1]
-    if text and len(text) > PART_CHARS:
-        return Part(name, text[:PART_CHARS], offset + PART_CHARS)
-    if text and not offset and name != "error":
-        text = pretty(json.loads(text))
-    return Part(name, text, None)
 
 
 def pretty(value: object) -> str:

@@ -1,6 +1,7 @@
 """The filters and tags of the console's templates."""
 
 import json
+import math
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -12,14 +13,16 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 
 from fanout_apps.console.actions import ACTIONS
+from fanout_apps.console.folding import Folder
 from fanout_apps.console.invisible import visible
 from fanout_apps.console.pages import pretty
 from fanout_apps.console.timeline import EVENT_WORDS
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.console.views.home import PUBLIC_ID
 from fanout_apps.fanouts.catalog import title_of
-from fanout_apps.fanouts.models import Event, Fanout
+from fanout_apps.fanouts.models import Approval, Event, Fanout
 from fanout_apps.fanouts.queries.questions import asked_below
+from fanout_apps.fanouts.queries.savings import savings
 from fanout_apps.tenants.models import TenantOwned
 from fanout_platform.contracts.health import HEADLINES
 from fanout_platform.contracts.scheduling import describe_changes
@@ -27,6 +30,7 @@ from fanout_platform.contracts.scheduling import describe_changes
 register = template.Library()
 register.filter(title_of)
 register.filter(pretty)
+register.filter(savings)
 register.filter(stringfilter(visible))
 register.filter("headline", lambda state: HEADLINES[state])
 register.filter("is_public_id", lambda text: PUBLIC_ID.fullmatch(text))
@@ -130,6 +134,19 @@ def link(public_id: str, words: str | None = None) -> str:
     return format_html('<a class="c-link c-id" href="{}">{}</a>', url, public_id[:12])
 
 
+@register.filter
+def fanout_link(fanout: Fanout) -> str:
+    """A nested one is known by its parent's label, if the row was annotated with that."""
+    own = link(fanout.public_id, fanout.name)
+    label = getattr(fanout, "parent_label", None)
+    return format_html('{} <span class="c-faint">&rsaquo;</span> {}', label, own) if label else own
+
+
+@register.filter
+def state_badge(fanout: Fanout) -> str:
+    return badge(fanout.shown_state)
+
+
 @register.simple_tag(takes_context=True)
 def button(context: Any, name: str, target: str, style: str = "", **query: str) -> str:
     """A link to an action's confirmation, which comes back to this page."""
@@ -196,7 +213,22 @@ def parsed(proposal: str) -> dict[str, Any]:
     """A workload's report by its parts, and any other proposal `whole`. Nothing is left out."""
     value = json.loads(proposal)
     is_report = isinstance(value, dict) and set(value) == REPORT_PARTS
-    return value if is_report and isinstance(value["changes"], list) else {"whole": pretty(value)}
+    if is_report and isinstance(value["changes"], list):
+        return value | {"is_report": True, "place_of_changes": list(value).index("changes")}
+    return {"whole": value}
+
+
+@register.filter
+def folded(value: Any) -> str:
+    """All of a JSON value, as a tree that folds."""
+    return format_html('<div class="c-tree">{}</div>', Folder(room=math.inf).value(value))
+
+
+@register.simple_tag
+def proposed(approval: Approval, value: Any, *path: int) -> str:
+    """What is approved is shown whole, and each text in it can be copied and downloaded."""
+    folder = Folder(reverse("fanout_console:proposal", args=[approval.public_id]), math.inf)
+    return format_html('<div class="c-tree">{}</div>', folder.value(value, path))
 
 
 @register.filter

@@ -86,9 +86,13 @@ TARGETS = {
 }
 
 
-def figure(name: str, value: float | None, **labels: str) -> Figure:
+def unjudged(name: str, value: float | None) -> Figure:
     unit, title = TITLES[name]
-    shown = Figure(name=name, title=title, value=value, unit=unit)
+    return Figure(name=name, title=title, value=value, unit=unit)
+
+
+def figure(name: str, value: float | None, **labels: str) -> Figure:
+    shown = unjudged(name, value)
     if labels:
         shown.labels = labels
     if target := TARGETS.get(name):

@@ -11,7 +11,7 @@ from django.conf import settings
 
 from fanout_apps.fanouts import outbox
 from fanout_apps.fanouts.traffic import backlog
-from fanout_apps.telemetry.figures import figure
+from fanout_apps.telemetry.figures import figure, unjudged
 from fanout_apps.telemetry.health import assess
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Tenant
@@ -76,7 +76,7 @@ def measure(window: Window, *, everything: bool = False) -> Metrics:
     health = assess(Tenant.objects.filter(id__in=window.tenant_ids), everything=everything)
     depths = window.rows("shapes", Depth)
     figures = [
-        *window.figures("coordinators", token_bytes=BYTES_PER_TOKEN, least=LEAST_WORTH_SAVING),
+        *_coordinators(window),
         *_recovery(window),
         *_shapes(window, depths),
         *_load(window, depths),
@@ -88,6 +88,17 @@ def measure(window: Window, *, everything: bool = False) -> Metrics:
         healthy=health.state == "healthy" and all(each.healthy is not False for each in figures),
         figures=figures,
     )
+
+
+def _coordinators(window: Window) -> Iterator[Figure]:
+    """Small outputs are hardly larger than their entries in an aggregate, so no saving is due."""
+    [row] = window.rows("coordinators", dict[str, float | None], token_bytes=BYTES_PER_TOKEN)
+    are_small = (row.pop("output_bytes") or 0) < LEAST_WORTH_SAVING
+    for name, value in row.items():
+        if name == "saved_ratio" and are_small:
+            yield unjudged(name, value if value and value > 0 else None)
+        else:
+            yield figure(name, value)
 
 
 def _recovery(window: Window) -> Iterator[Figure]:

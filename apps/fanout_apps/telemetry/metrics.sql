@@ -40,8 +40,7 @@ WHERE kind IN ('agent.subagent.dispatch.read', 'agent.subagent.aggregate.read',
 GROUP BY fanout_id
 
 -- name: coordinators
--- A fan-out is collected once its final aggregate has been read. Outputs of under `least` bytes are
--- hardly larger than their entries in an aggregate, so there is no saving to speak of.
+-- A fan-out is collected once its final aggregate has been read.
 WITH traffic AS (
     SELECT count(relay) AS collected,
         (sum(bytes) FILTER (WHERE relay IS NOT NULL))::float8 AS bytes, sum(relay)::float8 AS relay,
@@ -65,7 +64,7 @@ SELECT collected AS collected_fanouts,
     bytes / nullif(collected, 0) AS coordinator_bytes, relay / nullif(collected, 0) AS relay_bytes,
     bytes / nullif(collected * %(token_bytes)s, 0) AS coordinator_tokens,
     relay / nullif(collected * %(token_bytes)s, 0) AS relay_tokens,
-    CASE WHEN relay >= %(least)s::float8 * relayed THEN 1 - bytes / nullif(relay, 0) END AS saved_ratio,
+    1 - bytes / nullif(relay, 0) AS saved_ratio, relay / nullif(relayed, 0) AS output_bytes,
     tokens AS turn_after_aggregate_tokens, seconds AS turn_after_aggregate_seconds,
     median_calls AS aggregate_calls, fetched::float8 / nullif(children, 0) AS fan_back_ratio,
     sibling_reads

@@ -1,6 +1,7 @@
 from fanout_apps.console.actions import (
     accounts,
     control,
+    failures,
     fleet,
     schedules,
     signals,
@@ -14,6 +15,7 @@ __all__ = [
     "ACTIONS",
     "accounts",
     "control",
+    "failures",
     "fleet",
     "schedules",
     "signals",

@@ -34,12 +34,7 @@ CANCEL_RUNS = "Stop the selected runs and everything below them. Their siblings 
 RETRY_RUNS = "Run the selected runs again, if they failed or were cancelled."
 
 
-class RetryForm(forms.Form):
-    deep = forms.BooleanField(
-        label=DEEP,
-        required=False,
-        help_text="The runs above such a failure start again if they used its outcome.",
-    )
+class LimitsForm(forms.Form):
     max_cost_usd = forms.FloatField(
         label="New budget in US dollars",
         required=False,
@@ -49,6 +44,15 @@ class RetryForm(forms.Form):
         label="New timeout in seconds",
         required=False,
         help_text="The clock starts again. Empty keeps the timeout.",
+    )
+
+
+class RetryForm(LimitsForm):
+    field_order = ["deep"]
+    deep = forms.BooleanField(
+        label=DEEP,
+        required=False,
+        help_text="The runs above such a failure start again if they used its outcome.",
     )
 
 
@@ -101,7 +105,7 @@ def _set_paused(paused: bool, viewer: Viewer, fanout: Fanout, fields: Fields) ->
     return Unchanged(f"It was {'already' if paused else 'not'} paused, so nothing changed.")
 
 
-def _retry(viewer: Viewer, fanout: Fanout, fields: Fields) -> Done:
+def retry(viewer: Viewer, fanout: Fanout, fields: Fields) -> Done:
     operation: Operation[Any] = RETRY if fanout.depth else executions.RETRY
     subject = "fanout_id" if fanout.depth else "execution_id"
     request = operation.request.parse({subject: fanout.callers_id, **fields})
@@ -117,6 +121,11 @@ def _retry(viewer: Viewer, fanout: Fanout, fields: Fields) -> Done:
         )
     which = "selected run" if "run_ids" in fields else "run"
     return Unchanged(f"Every {which} had succeeded, so nothing was retried.")
+
+
+def _deep_if_needed(fanout: Fanout) -> Fields:
+    """If all of its own runs succeeded, only a deep retry has anything to do."""
+    return {"deep": fanout.completed == fanout.total and fanout.outcome in (None, "completed")}
 
 
 def _runs(count: int) -> str:
@@ -164,8 +173,8 @@ def _offer_decision(decision: str, consequence: str, **options: Any) -> None:
 _offer("Cancel", _cancel, CANCEL.description, destructive=True, bulk=True)
 _offer("Pause", partial(_set_paused, True), PAUSE.description, bulk=True)
 _offer("Resume", partial(_set_paused, False), "Let its runs start again.", bulk=True)
-_offer("Retry", _retry, RETRY.description, form=RetryForm, bulk=True)
+_offer("Retry", retry, RETRY.description, form=RetryForm, initial=_deep_if_needed, bulk=True)
 _offer("Cancel runs", _cancel_runs, CANCEL_RUNS, form=RunsForm, destructive=True)
-_offer("Retry runs", _retry, RETRY_RUNS, form=RetryRunsForm)
+_offer("Retry runs", retry, RETRY_RUNS, form=RetryRunsForm)
 _offer_decision("approve", "Exactly what is shown here goes ahead.")
 _offer_decision("reject", "What is shown here does not go ahead.", destructive=True)

@@ -7,17 +7,16 @@ from django.db.models.lookups import LessThan
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 
-from fanout_apps.console import pages
 from fanout_apps.console.pages import PAGE_SIZE, Request, newest_first, show
 from fanout_apps.console.stuck import stuck_fanouts
 from fanout_apps.console.viewer import PAYLOADS
+from fanout_apps.console.views.failures import explained
+from fanout_apps.console.views.payloads import folded_payloads
 from fanout_apps.executions.models import Execution
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Approval, Event, Run
-from fanout_apps.fanouts.operations import invoke
 from fanout_platform.contracts.approvals import ApprovalStatus
-from fanout_platform.contracts.fanouts import ExecutionStatus, FanoutRequest
-from fanout_platform.contracts.insight import EXPLAIN
+from fanout_platform.contracts.fanouts import ExecutionStatus
 
 SHOWN_STAGES, SHOWN_APPROVALS = 4 * PAGE_SIZE, 10
 SHOWN_ANYWAY = ("awaiting_children", "awaiting_approval")  # the page lists these already
@@ -45,7 +44,7 @@ def execution(request: Request, public_id: str) -> HttpResponse:
     viewer = request.viewer
     row = get_object_or_404(viewer.rows(Execution), uuid=ids.parse_uuid("exe", public_id))
     driver = viewer.rows(Run).defer(*PAYLOADS).get(id=row.driver_key)
-    reasons = invoke(viewer.caller(row.tenant_id), EXPLAIN, FanoutRequest(fanout_id=public_id))
+    why = explained(request, row)
     asked = viewer.approvals().filter(root=row)
     return show(
         request,
@@ -55,12 +54,13 @@ def execution(request: Request, public_id: str) -> HttpResponse:
         tenant=viewer.tenants[row.tenant_id],
         may_operate=viewer.may_in("operate", row.tenant_id),
         live=not row.ended_at,
-        reasons=[each for each in reasons.reasons if each.code not in SHOWN_ANYWAY],
+        causes=why["causes"],
+        reasons=[each for each in why["reasons"] if each.code not in SHOWN_ANYWAY],
         stages=row.stages().select_related("root")[:SHOWN_STAGES],
         approvals=_with_small_proposals(asked).order_by("-decided_at", "id")[:SHOWN_APPROVALS],
         run=driver,
         cancel=_last_cancel(row) if row.state == "cancelled" else None,
-        parts={name: pages.read_part(driver, name) for name in ("input", "output")},
+        payloads=folded_payloads(driver),
     )
 
 

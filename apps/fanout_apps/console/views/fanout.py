@@ -1,31 +1,33 @@
 """One fan-out, with why it has not finished, and one run, with its payloads and attempts."""
 
-from collections.abc import Mapping
-from typing import Any, get_args
+from typing import get_args
 
-from django.db.models import Count, Min, QuerySet
-from django.http import Http404, HttpResponse
+from django.db.models import Q, QuerySet
+from django.http import HttpResponse
 from django.shortcuts import redirect
 
-from fanout_apps.console import pages
 from fanout_apps.console.journal import journal_of
 from fanout_apps.console.pages import PAGE_SIZE, Request, newest_first, number, show
 from fanout_apps.console.rendering import render
+from fanout_apps.console.searching import SEARCHED_RUNS
 from fanout_apps.console.timeline import ATTEMPT_ENDINGS, EVENT_WORDS, timeline
 from fanout_apps.console.viewer import PAYLOADS
+from fanout_apps.console.views.failures import explained
+from fanout_apps.console.views.graph import TROUBLED_FIRST
+from fanout_apps.console.views.payloads import folded_payloads
 from fanout_apps.console.views.questions import asked_of
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import title_of
 from fanout_apps.fanouts.models import Event, Fanout, Run
+from fanout_apps.fanouts.models.fanout import PARENT_LABEL
 from fanout_apps.fanouts.operations import invoke
+from fanout_apps.fanouts.queries.aggregate import keys_in_status
 from fanout_apps.fanouts.queries.merges import merge_of
 from fanout_apps.recall.searching import similar
-from fanout_platform.contracts.fanouts import FanoutRequest, RunStatus
-from fanout_platform.contracts.insight import EXPLAIN
+from fanout_platform.contracts.fanouts import RunStatus
 from fanout_platform.contracts.logs import LOGS, LogLine, LogsRequest
-from fanout_platform.data.payloads import MAX_OUTPUT_BYTES
 
-SHOWN_CAUSES, SHOWN_EVENTS, SHOWN_NESTED, SHOWN_MARKS = 10, 20, 30, 500
+SHOWN_EVENTS, SHOWN_NESTED, SHOWN_MARKS = 20, 30, 500
 SHOWN_LINES = 5000
 TONES = {"warning": "partial", "error": "failed", "critical": "failed", "notice": "pending"}
 CALLS = ("agent.model.called", "agent.model.failed", "agent.tool.called", "agent.tool.refused")
@@ -36,13 +38,13 @@ def fanout(request: Request, public_id: str) -> HttpResponse:
     row = viewer.fanout(public_id)
     if not row.depth:
         return redirect("fanout_console:execution", row.callers_id)
-    question = FanoutRequest(fanout_id=public_id)
     children, next_child = _children(request, row)
     log = viewer.rows(Event).filter(fanout=row).defer("traceback")
     endings = log.filter(kind__in=ATTEMPT_ENDINGS, run_id__in=[run.id for run in children])
     events = log.filter(kind__in=EVENT_WORDS).select_related("run").order_by("-id")
-    # Of too many fan-outs below, the unfinished are shown. Each then comes under its parent.
-    below = list(row.subtree().exclude(id=row.id).order_by("-ended_at", "id")[: SHOWN_NESTED + 1])
+    # Of too many fan-outs below, the troubled are shown. Each then comes under its parent.
+    nested = row.subtree().exclude(id=row.id).annotate(parent_label=PARENT_LABEL)
+    below = list(nested.order_by(*TROUBLED_FIRST)[: SHOWN_NESTED + 1])
     return show(
         request,
         "fanout",
@@ -51,16 +53,16 @@ def fanout(request: Request, public_id: str) -> HttpResponse:
         tenant=viewer.tenants[row.tenant_id],
         may_operate=viewer.may_in("operate", row.tenant_id),
         live=not row.ended_at,
-        reasons=invoke(viewer.caller(row.tenant_id), EXPLAIN, question).reasons,
         above=_runs_above(row),
         below=sorted(below[:SHOWN_NESTED], key=lambda each: (each.ancestor_runs, each.id)),
         more_below=len(below) > SHOWN_NESTED,
-        causes=_causes(row),
         children=children,
         next_child=next_child,
+        searched=SEARCHED_RUNS,
         statuses=get_args(RunStatus),
         timeline=timeline(row, children, endings.order_by("-id")[:SHOWN_MARKS]),
         events=events.defer(*(f"run__{name}" for name in PAYLOADS))[:SHOWN_EVENTS],
+        **explained(request, row),
     )
 
 
@@ -75,29 +77,21 @@ def _runs_above(row: Fanout) -> QuerySet[Run]:
     return runs.defer(*PAYLOADS).order_by("id")
 
 
-def _runs(row: Fanout) -> QuerySet[Run]:
-    return Run.all_tenants.filter(id__range=row.run_keys).defer(*PAYLOADS)
-
-
 def _children(request: Request, row: Fanout) -> tuple[list[Run], int | None]:
-    start = ids.first_run_key(row.id) + min(number(request, "from"), row.total)
-    runs = _runs(row).filter(id__gte=start)
-    if status := request.GET.get("status"):
-        runs = runs.filter(status=status)
-    if cause := request.GET.get("cause"):
-        runs = runs.filter(summary=cause)
+    """A page of them, and the index at which the next one starts."""
+    start, first = min(number(request, "from"), row.total), ids.first_run_key(row.id)
+    runs, stop = Run.all_tenants.defer(*PAYLOADS), row.total
+    status = request.GET.get("status")
     if label := request.GET.get("label"):
-        runs = runs.filter(label__icontains=label)
-    found = list(runs.order_by("id").prefetch_related("capability")[: PAGE_SIZE + 1])
-    return found[:PAGE_SIZE], found[PAGE_SIZE].index if len(found) > PAGE_SIZE else None
-
-
-def _causes(row: Fanout) -> list[Mapping[str, Any]]:
-    if not row.failed + row.cancelled:
-        return []
-    unsuccessful = _runs(row).filter(status__in=["failed", "cancelled"])
-    groups = unsuccessful.values("status", "summary").annotate(runs=Count("*"), first=Min("id"))
-    return list(groups.order_by("-runs", "first")[:SHOWN_CAUSES])
+        stop = min(start + SEARCHED_RUNS, stop)
+        runs = runs.filter(Q(status=status) if status else Q(), label__icontains=label)
+    elif status:
+        runs = runs.filter(id__in=keys_in_status(row, status, start, PAGE_SIZE + 1))
+    runs = runs.filter(id__gte=first + start, id__lt=first + stop).order_by("id")
+    found = list(runs.prefetch_related("capability")[: PAGE_SIZE + 1])
+    if len(found) > PAGE_SIZE:
+        return found[:PAGE_SIZE], found[PAGE_SIZE].index
+    return found, stop if stop < row.total else None
 
 
 def run(request: Request, public_id: str) -> HttpResponse:
@@ -117,7 +111,7 @@ def run(request: Request, public_id: str) -> HttpResponse:
         live=not row.completed_at,
         above=_runs_above(row.fanout),
         below=below[:PAGE_SIZE],
-        parts={name: pages.read_part(row, name) for name in PAYLOADS},
+        payloads=folded_payloads(row),
         calls=newest_first(request, log.filter(kind__in=CALLS)),
         similar=similar(row.tenant_id, row.id) if row.status == "completed" else [],
         endings=endings,
@@ -132,11 +126,3 @@ def run(request: Request, public_id: str) -> HttpResponse:
 def _log_row(line: LogLine) -> tuple[str, str | None, str]:
     heading = f"{line.at:%H:%M:%S} #{line.attempt} {line.level:7}"
     return heading, TONES.get(line.level), line.text.expandtabs()
-
-
-def part(request: Request, public_id: str, name: str) -> HttpResponse:
-    row = request.viewer.run(public_id)
-    if name not in PAYLOADS:
-        raise Http404
-    found = pages.read_part(row, name, min(number(request, "offset"), MAX_OUTPUT_BYTES))
-    return render(request, "console/parts/part.html", {"run": row, "part": found})

@@ -3,14 +3,17 @@
 It is drawn from PostgreSQL, so it needs no Neo4j and is never behind.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
 from django.contrib.postgres.aggregates import ArrayAgg
+from django.db.models import F
 from django.db.models.fields.json import KT
+from django.db.models.lookups import IsNull
 from django.http import HttpResponse
+from django.urls import reverse
 
 from fanout_apps.console.pages import Request, show
 from fanout_apps.console.viewer import PAYLOADS
@@ -18,8 +21,10 @@ from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import title_of
 from fanout_apps.fanouts.models import Event, Fanout, Run
 from fanout_apps.fanouts.models.history import TOOL_CALLED
+from fanout_apps.fanouts.queries.aggregate import keys_in_status
 
 MOST_FANOUTS, RUNS_EACH, TOOLS_EACH = 25, 8, 8
+TROUBLED_FIRST = (IsNull(F("ended_at"), False), "-failed", "id")
 WIDTH, COLUMN, ROW = 190, 240, 50
 
 
@@ -28,7 +33,7 @@ class Node:
     title: str
     caption: str
     tone: str = ""
-    public_id: str | None = None
+    url: str | None = None
     children: list["Node"] = field(default_factory=list)
     x: int = 0
     y: int = 0
@@ -50,8 +55,10 @@ class Node:
 
 def graph(request: Request, public_id: str) -> HttpResponse:
     top = request.viewer.fanout(public_id)
-    fanouts = list(top.subtree().order_by("id")[: MOST_FANOUTS + 1])
-    nodes = _tree(fanouts[:MOST_FANOUTS]).place(1, count(ROW // 2, ROW))
+    wanted = list(top.subtree().order_by(*TROUBLED_FIRST)[: MOST_FANOUTS + 1])
+    keys = {key for each in wanted[:MOST_FANOUTS] for key in (*each.ancestor_keys, each.id)}
+    fanouts = list(top.subtree().filter(id__in=keys).order_by("id"))
+    nodes = _tree(fanouts).place(1, count(ROW // 2, ROW))
     return show(
         request,
         "graph",
@@ -59,7 +66,7 @@ def graph(request: Request, public_id: str) -> HttpResponse:
         fanout=top,
         live=not top.ended_at,
         nodes=nodes,
-        cut=len(fanouts) > MOST_FANOUTS and MOST_FANOUTS,
+        cut=len(wanted) > MOST_FANOUTS and MOST_FANOUTS,
         node_width=WIDTH,
         width=max(node.x for node in nodes) + WIDTH + 1,
         height=max(node.y for node in nodes) + ROW // 2,
@@ -70,9 +77,9 @@ def _tree(fanouts: list[Fanout]) -> Node:
     nodes = {
         each.id: Node(
             each.name or each.callers_id[:12],
-            f"fan-out, {each.state}" if each.depth else "execution",
-            each.state if each.depth else "",
-            each.callers_id,
+            f"fan-out, {each.shown_state}" if each.depth else "execution",
+            each.shown_state if each.depth else "",
+            _page_of(each.callers_id),
         )
         for each in fanouts
     }
@@ -82,11 +89,13 @@ def _tree(fanouts: list[Fanout]) -> Node:
     calls = Event.all_tenants.filter(fanout__in=fanouts, kind=TOOL_CALLED, data__has_key="tool")
     names = ArrayAgg(KT("data__tool"), distinct=True)
     tools_of = dict(calls.values_list("run").annotate(tools=names))
-    # The first runs of each fan-out are drawn, and so are those that dispatched another.
-    first = [ids.first_run_key(key) + index for key in nodes for index in range(RUNS_EACH)]
+    # Some runs of each fan-out are drawn, and so are those that dispatched another.
+    first = [key for each in fanouts for key in _runs_to_draw(each)]
     runs = Run.all_tenants.filter(id__in=[*first, *filter(None, dispatched)])
     runs = runs.select_related("capability").defer(*PAYLOADS, "capability__input_schema")
+    drawn: Counter[tuple[int, bool]] = Counter()
     for run in runs.order_by("id"):
+        drawn[run.fanout_id, run.status == "failed"] += 1
         if run.fanout_id == fanouts[0].id and not fanouts[0].depth:  # a driver is not drawn
             nodes[run.fanout_id].children = dispatched[run.id]
             continue
@@ -96,12 +105,31 @@ def _tree(fanouts: list[Fanout]) -> Node:
                 run.label or f"#{run.index}",
                 f"{title_of(run.capability.name)}, {run.status}",
                 run.status,
-                run.public_id,
+                _page_of(run.public_id),
                 [*dispatched[run.id], *tools],
             )
         )
     for each in fanouts:
-        drawn = nodes[each.id].children
-        if each.depth and (more := each.total - len(drawn)):
-            drawn.append(Node(f"{more:,} more", "runs", "pending", each.public_id))
+        page = reverse("fanout_console:fanout", args=[each.public_id])
+        failed = each.failed - drawn[each.id, True]
+        others = each.total - each.failed - drawn[each.id, False]
+        if each.depth and failed > 0:
+            more = Node(
+                f"{failed:,} more", "failed runs", "failed", f"{page}?status=failed#children"
+            )
+            nodes[each.id].children.append(more)
+        if each.depth and others > 0:
+            caption = "runs that have not failed" if each.failed else "runs"
+            nodes[each.id].children.append(Node(f"{others:,} more", caption, "pending", page))
     return nodes[fanouts[0].id]
+
+
+def _runs_to_draw(fanout: Fanout) -> list[int]:
+    """Those that failed come first."""
+    failed = keys_in_status(fanout, "failed", 0, RUNS_EACH) if fanout.failed else []
+    first = ids.first_run_key(fanout.id)
+    return list(dict.fromkeys([*failed, *range(first, first + RUNS_EACH)]))[:RUNS_EACH]
+
+
+def _page_of(public_id: str) -> str:
+    return reverse("fanout_console:go", args=[public_id])

@@ -16,6 +16,7 @@ from fanout_platform.db.fields import ArrayField
 
 ENDED = F("completed") + F("failed") + F("cancelled")
 OPEN = Q(ended_at=None)
+PARENT_LABEL = F("parent_run__label")  # to annotate with
 BY_SCHEDULE = "schedule:"  # starts the `dispatched_by` of a schedule's fan-outs
 STATUS = Case(
     When(OPEN & Q(started_at=None, completed=0, failed=0), then=Value("pending")),
@@ -176,6 +177,13 @@ class Fanout(TenantOwned):
     def state(self) -> str:
         """The status that callers see. The column `status` knows nothing of stopAfter."""
         return self.verdict if self.verdict and self.ended_at else self.status
+
+    @property
+    def shown_state(self) -> str:
+        """For people, to whom work that is held back on purpose is not pending or running."""
+        if self.paused and not self.ended_at:
+            return "paused"
+        return "delayed" if self.is_delayed else self.state
 
     @property
     def is_job(self) -> bool:

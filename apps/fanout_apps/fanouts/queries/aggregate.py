@@ -31,6 +31,7 @@ from fanout_platform.contracts.runs import Sibling, Siblings, SiblingsRequest
 from fanout_platform.contracts.watching import since_at
 
 SOONEST_RECHECK_MS, LATEST_RECHECK_MS = 500, 60_000
+FEW_PENDING = 50_000
 
 
 class ChildRow(NamedTuple):
@@ -77,13 +78,15 @@ def read_aggregate(request: AggregateRequest) -> Aggregate:
     fanout = find_fanout(request.fanout_id)
     if not (fanout.ended_at or request.status):
         return Aggregate(**counts(fanout), recheck_after_ms=_recheck_after_ms(fanout))
-    rows, next_cursor = _read_children(
-        fanout.id,
-        request.cursor,
-        request.limit,
-        status=request.status,
-        excerpt_bytes=INCLUDED_OUTPUT_BYTES if request.include_outputs else 0,
-    )
+    size = INCLUDED_OUTPUT_BYTES if request.include_outputs else 0
+    if status := request.status:
+        keys = keys_in_status(fanout, status, cursor_number(request.cursor), request.limit + 1)
+        rows = [row for row in _by_key(keys[: request.limit], size) if row.status == status]
+        next_cursor = str(ids.index_of(keys[-1])) if len(keys) > request.limit else None
+    else:
+        rows, next_cursor = _read_children(
+            fanout.id, request.cursor, request.limit, excerpt_bytes=size
+        )
     page = Aggregate(
         **counts(fanout),
         **_outcome(fanout, request),
@@ -141,13 +144,32 @@ def ended_children(
 def children_by_key(keys: list[int], *, include_outputs: bool = False) -> dict[int, Child]:
     if not keys:
         return {}
-    size = INCLUDED_OUTPUT_BYTES if include_outputs else 0
-    rows = SQL.rows(
-        "children_by_key", ChildRow, tenant=current_tenant_id(), keys=keys, excerpt_bytes=size
-    )
+    rows = _by_key(keys, INCLUDED_OUTPUT_BYTES if include_outputs else 0)
     return {
         row.id: Child(**_child(row, include_outputs), index=ids.index_of(row.id)) for row in rows
     }
+
+
+def _by_key(keys: list[int], excerpt_bytes: int) -> list[ChildRow]:
+    tenant = current_tenant_id()
+    return SQL.rows(
+        "children_by_key", ChildRow, tenant=tenant, keys=keys, excerpt_bytes=excerpt_bytes
+    )
+
+
+def keys_in_status(fanout: Fanout, status: str, start: int, limit: int) -> list[int]:
+    """Those of its children from the index `start` on."""
+    first, last = fanout.run_keys
+    return SQL.column(
+        "keys_in_status",
+        int,
+        fanout=fanout.id,
+        status=status,
+        first=first + start,
+        last=last,
+        are_few=fanout.total - fanout.ended <= FEW_PENDING,
+        limit=limit,
+    )
 
 
 def _child(row: ChildRow, include_output: bool) -> dict[str, Any]:
@@ -211,7 +233,6 @@ def _read_children(
     cursor: str | None,
     limit: int,
     *,
-    status: str | None = None,
     skip: int = 0,
     excerpt_bytes: int = 0,
 ) -> tuple[list[ChildRow], str | None]:
@@ -224,7 +245,6 @@ def _read_children(
         first=first + cursor_number(cursor),
         last=last,
         skip=skip,
-        status=status,
         excerpt_bytes=excerpt_bytes,
         limit=limit + 1,
     )

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
@@ -19,8 +20,7 @@ from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.transitions import leases, token_rate
 from fanout_apps.fanouts.transitions.claim import headroom
 from fanout_apps.tenants.callers import Caller
-from fanout_platform.contracts.fanouts import FanoutRequest
-from fanout_platform.contracts.insight import Explanation, Reason, ReasonCode
+from fanout_platform.contracts.insight import ExplainRequest, Explanation, Reason, ReasonCode
 from fanout_platform.data.summaries import clip
 
 SHOWN_RUNS = 3
@@ -37,14 +37,20 @@ class Unfinished(NamedTuple):
     wakes_in: float | None
     wakes_at: datetime | None
     capability: str
+    part: int | None  # the highest paused fan-out above them
 
 
-def explain(caller: Caller, request: FanoutRequest) -> Explanation:
+def explain(caller: Caller, request: ExplainRequest) -> Explanation:
     fanout = find_fanout(request.fanout_id)
-    reasons = reasons_for(fanout) + (causes_of(fanout) if fanout.ended_at else [])
+    reasons, cursor = reasons_for(fanout), None
+    if fanout.ended_at:
+        causes, cursor = causes_of(fanout, request.cursor, with_places=caller.may_read_logs)
+        reasons += causes
     if fanout.open_until:
         reasons += about_input(fanout, fanout.open_until, is_idle=not reasons)
     reply = Explanation(fanout_id=fanout.public_id, status=shown_status(fanout), reasons=reasons)
+    if cursor:
+        reply.next_cursor = cursor
     if not fanout.ended_at:
         questions, more = questions_below(fanout)
         if questions:
@@ -56,20 +62,33 @@ def explain(caller: Caller, request: FanoutRequest) -> Explanation:
 
 def reasons_for(fanout: Fanout) -> list[Reason]:
     """One reason for each unfinished run below this fan-out, grouped, the most urgent first."""
-    still_open = list(fanout.subtree().filter(ended_at=None).values_list("id", flat=True))
+    still_open = fanout.subtree().filter(ended_at=None).order_by("id")
+    parts = _paused_parts(still_open.values_list("id", "paused", "ancestor_runs"))
     fleet = _Fleet()
     reasons: dict[str, Reason] = {}
-    for group in SQL.rows("unfinished_runs", Unfinished, fanouts=still_open):
+    for group in SQL.rows("unfinished_runs", Unfinished, fanouts=[*parts], parts=[*parts.values()]):
         code, facts = _diagnose(group, fanout.tenant_id, fleet)
+        if code == "paused" and group.part and group.part != fanout.id:
+            part = Fanout.all_tenants.get(id=group.part)
+            facts |= {"wording": PAUSED_BELOW, "part": part.name or part.public_id, "id": part}
         owner = _owner(group, fanout) if code in ("delayed", "max_parallel") else None
         detail, remedy = worded(
             code, fanout=fanout.public_id, name=fanout.name, owner=owner, **facts
         )
         blank = Reason(code=code, detail=detail, remedy=remedy, runs=0, run_ids=[])
-        reason = reasons.setdefault(detail, blank)
+        reason = reasons.setdefault(remedy if code == "paused" else detail, blank)
         reason.runs += group.runs
         reason.run_ids = [*reason.run_ids, *map(ids.run_id, group.keys, group.secrets)][:SHOWN_RUNS]
     return sorted(reasons.values(), key=lambda reason: get_args(ReasonCode).index(reason.code))
+
+
+def _paused_parts(rows: Iterable[tuple[int, bool, list[int]]]) -> dict[int, int | None]:
+    """For each fan-out, the one that a pause named. Parents must come first."""
+    parts: dict[int, int | None] = {}
+    for key, paused, above in rows:
+        inherited = parts.get(ids.fanout_key_of(above[-1])) if above else None
+        parts[key] = inherited or key if paused else None
+    return parts
 
 
 def _owner(group: Unfinished, top: Fanout) -> str:
@@ -219,6 +238,7 @@ WORDING: dict[ReasonCode, tuple[str, str]] = {
     ),
     "running": ("{capability} is running.", "Wait, or stop it: fanout cancel {fanout}"),
 }
+PAUSED_BELOW = ("Its part {part} is paused.", "Resume that: fanout resume {id}")
 ON_HOLD = "{key} is on hold{whom}, for {seconds} s more, because a run was told to back off."
 OUT_OF_TOKENS = "{capability} is held to {token_rate}. The next run starts in about {seconds} s."
 RAISE_OPTION = "Wait, or raise {option} and restart the workers."

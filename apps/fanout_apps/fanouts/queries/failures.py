@@ -1,18 +1,24 @@
 """The runs in a tree that did not succeed: how many, why, and what to do about them."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from django.db.models import F, Q
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import title_of
 from fanout_apps.fanouts.models import Fanout, Run
+from fanout_apps.fanouts.queries.lookups import cursor_number
 from fanout_apps.fanouts.statements import SQL
 from fanout_platform.contracts.insight import Reason, ReasonCode
 from fanout_platform.data.summaries import clip
 
 SHOWN_CAUSES = 20
+LIGHT = (
+    *("parent_run", "dispatch_key", "ancestor_runs", "depth"),
+    *("failed", "cancelled", "status", "stop_reason"),
+)
 RAISE_LIMIT = "Raise the limit with: fanout limits {organization} --%s N, and then: {retry}"
 REMEDIES: dict[ReasonCode, str] = {
     "width_exceeded": RAISE_LIMIT % "width",
@@ -31,7 +37,7 @@ OWN_BUDGET = "Raise the budget in the agent's input or in the workload, and star
 
 
 class Cause(NamedTuple):
-    """The runs of one capability that ended with the same kind of error."""
+    """The runs of one capability that ended with the same kind of error, at the same place."""
 
     capability: str
     status: Literal["failed", "cancelled"]
@@ -41,6 +47,19 @@ class Cause(NamedTuple):
     summary: str  # of the first
     keys: list[int]  # of the first few
     secrets: list[int]
+    number: int | None = None
+    place: str | None = None
+    later_causes: int = 0  # the groups that come after it
+    later_runs: int = 0
+
+    @property
+    def public_id(self) -> str | None:
+        return None if self.number is None else self.number.to_bytes(8, signed=True).hex()
+
+
+class Causes(NamedTuple):
+    reasons: list[Reason]  # if there is another page, the last counts what is left
+    next_cursor: str | None
 
 
 def failed_below(fanout: Fanout) -> int:
@@ -59,30 +78,59 @@ def has_unsuccessful_below(fanout: Fanout) -> bool:
     return any(each.id != fanout.id for each in _with_failures(fanout))
 
 
-def causes_of(fanout: Fanout) -> list[Reason]:
+def causes_of(fanout: Fanout, cursor: str | None = None, *, with_places: bool = False) -> Causes:
     """The failed and cancelled runs at and below a fan-out, by cause, with the commonest first."""
-    keys = [each.id for each in _with_failures(fanout)]
-    below = SQL.rows("failures_by_cause", Cause, fanouts=keys) if keys else []
-    groups = [*_drivers_failure(fanout), *below]
-
-    def reason(code: ReasonCode, detail: str, groups: list[Cause]) -> Reason:
-        return Reason(
-            code=code,
-            detail=detail,
-            remedy=_remedy(fanout, code, groups),
-            runs=sum(each.runs for each in groups),
-            run_ids=list(map(ids.run_id, groups[0].keys, groups[0].secrets)),
+    start, within = cursor_number(cursor), _within(fanout)
+    page = {"start": start, "limit": SHOWN_CAUSES}
+    groups = SQL.rows("failures_by_cause", Cause, **within, **page) if within["fanouts"] else []
+    is_alone = len(groups) == 1 and not start
+    reasons = []
+    for group in groups if start else [*_drivers_failure(fanout), *groups]:
+        reason = Reason(
+            code=(code := _code(group)),
+            detail=_detail(group, fanout),
+            remedy=_remedy(fanout, code, group, is_alone=is_alone),
+            runs=group.runs,
+            run_ids=list(map(ids.run_id, group.keys, group.secrets)),
         )
+        if group.public_id:
+            reason.cause = group.public_id
+        if group.place and with_places:
+            reason.place = group.place
+        reasons.append(reason)
+    if not (groups and groups[-1].later_causes):
+        return Causes(reasons, None)
+    cursor = str(start + SHOWN_CAUSES)
+    rest = Reason(
+        code="failed",
+        detail=f"Runs ended for {groups[-1].later_causes:,} other causes.",
+        remedy=f"To list them: fanout explain {fanout.callers_id} --cursor {cursor}",
+        runs=groups[-1].later_runs,
+        run_ids=[],
+    )
+    return Causes([*reasons, rest], cursor)
 
-    reasons = [reason(_code(each), _detail(each, fanout), [each]) for each in groups[:SHOWN_CAUSES]]
-    if rest := groups[SHOWN_CAUSES:]:
-        reasons.append(reason("failed", f"Runs ended for {len(rest):,} other causes.", rest))
-    return reasons
+
+def keys_with_cause(
+    fanout: Fanout, cause: str, start: int = 0, limit: int | None = None
+) -> list[int]:
+    """The runs of one group, at and below a fan-out, in order."""
+    number = int.from_bytes(bytes.fromhex(cause), signed=True)
+    page = {"start": start, "limit": limit}
+    return SQL.column("runs_with_cause", int, **_within(fanout), **page, cause=number)
+
+
+def runs_by_cause(fanout: Fanout, cause: str) -> dict[int, list[int]]:
+    """The keys of all the runs of one group, by fan-out."""
+    found = defaultdict(list)
+    for key in keys_with_cause(fanout, cause):
+        found[ids.fanout_key_of(key)].append(key)
+    return found
 
 
 def summary_of_causes(fanout: Fanout) -> str | None:
     """The commonest cause in a sentence or two, for a place that has no room for a list."""
-    if not (causes := causes_of(fanout)):
+    if not (causes := causes_of(fanout).reasons):
         return None
     total, first = sum(each.runs for each in causes), causes[0]
     share = "" if first.runs == total else f" Of them, {first.runs:,} had this cause."
@@ -91,11 +139,17 @@ def summary_of_causes(fanout: Fanout) -> str | None:
     return f"{count} did not succeed.{share} {first.detail}\n{more}"
 
 
+def _within(fanout: Fanout) -> dict[str, Any]:
+    """The parameters of `unsuccessful_of`."""
+    rows = list(_with_failures(fanout))
+    return {"fanouts": [each.id for each in rows], "depths": [each.depth for each in rows]}
+
+
 def _with_failures(fanout: Fanout) -> Iterator[Fanout]:
     """This fan-out and those below it, that have unsuccessful runs and were not replaced."""
     wanted = Q(failed__gt=0) | Q(cancelled__gt=0) | Q(dispatch_key=None)
     replaced: set[int] = set()
-    for each in fanout.subtree().filter(wanted).order_by("id"):
+    for each in fanout.subtree().filter(wanted).only(*LIGHT).order_by("id"):
         if each.is_replaced and each.id != fanout.id:
             replaced.add(each.id)
         elif each.failed + each.cancelled and replaced.isdisjoint(each.ancestor_keys):
@@ -123,18 +177,22 @@ def _drivers_failure(fanout: Fanout) -> Iterator[Cause]:
     )
 
 
-def _remedy(fanout: Fanout, code: ReasonCode, groups: list[Cause]) -> str:
-    if code == "budget_exceeded" and "maxCostUsd" not in groups[0].summary:
+def _remedy(fanout: Fanout, code: ReasonCode, group: Cause, *, is_alone: bool) -> str:
+    if code == "budget_exceeded" and "maxCostUsd" not in group.summary:
         return OWN_BUDGET
     target = fanout
     if code in ("budget_exceeded", "timed_out"):  # a retry raises only its own fan-out's limits
-        target = _owner_of_limit(code, groups[0].keys[0]) or fanout
-    is_below = any(each.depth > max(target.depth, 1) for each in groups)
+        target = _owner_of_limit(code, group.keys[0]) or fanout
+    is_below = group.depth > max(target.depth, 1)
     if code == "stop_after":  # a retry from above leaves a fan-out that has its successes alone
-        target, is_below = Fanout.all_tenants.get(id=ids.fanout_key_of(groups[0].keys[0])), False
+        target, is_below = Fanout.all_tenants.get(id=ids.fanout_key_of(group.keys[0])), False
     retry = f"fanout {'' if target.depth else 'executions '}retry {target.callers_id}"
+    if code == "failed" and group.public_id and not is_alone:  # the others may not be mended yet
+        retry += f" --cause {group.public_id}"
+    elif is_below:
+        retry += " --deep"
     return REMEDIES[code].format(
-        retry=retry + " --deep" * is_below,
+        retry=retry,
         organization=fanout.tenant.name.partition("/")[0],
         fanout=fanout.callers_id,
     )

@@ -14,7 +14,33 @@ FROM fanout_run WHERE id = ANY(%(keys)b::bigint[]) AND tenant_id = %(tenant)s OR
 -- include: child_columns
 FROM fanout_run
 WHERE id BETWEEN (SELECT %(first)s::bigint) AND (SELECT %(last)s::bigint) AND id <> %(skip)s::bigint
-  AND tenant_id = %(tenant)s AND (%(status)s::text IS NULL OR status = %(status)s)
+  AND tenant_id = %(tenant)s
+ORDER BY id LIMIT (SELECT %(limit)s::int)
+
+-- name: keys_in_status
+-- The next runs of a fan-out in task order. A status that has an index is read from it, so that a few
+-- runs are soon found among a million. That of pending runs is in another order, so it serves if they
+-- `are_few`. Each branch has a condition on the parameters alone, which skips it.
+(SELECT id FROM fanout_run
+ WHERE %(status)s::text IN ('failed', 'cancelled') AND status IN ('failed', 'cancelled') AND
+ -- include: next_in_status
+) UNION ALL (SELECT id FROM fanout_run
+ WHERE %(status)s::text = 'running' AND status = 'running' AND
+ -- include: next_in_status
+) UNION ALL (SELECT id FROM fanout_run
+ WHERE %(status)s::text = 'waiting' AND status = 'waiting' AND
+ -- include: next_in_status
+) UNION ALL (SELECT id FROM (
+    SELECT id, status FROM fanout_run WHERE status = 'pending' AND fanout_id = %(fanout)s OFFSET 0
+ ) pending WHERE %(status)s::text = 'pending' AND %(are_few)s AND
+ -- include: next_in_status
+) UNION ALL (SELECT id FROM fanout_run
+ WHERE (%(status)s::text = 'completed' OR %(status)s::text = 'pending' AND NOT %(are_few)s) AND
+ -- include: next_in_status
+)
+
+-- name: next_in_status
+id BETWEEN (SELECT %(first)s::bigint) AND (SELECT %(last)s::bigint) AND status || '' = %(status)s::text
 ORDER BY id LIMIT (SELECT %(limit)s::int)
 
 -- name: page_of_payloads
@@ -86,30 +112,16 @@ SELECT r.capability_id, CASE
     count(*) AS runs, (array_agg(r.id ORDER BY r.id))[1:3] AS keys,
     (array_agg(r.secret ORDER BY r.id))[1:3] AS secrets,
     extract(epoch FROM min(r.wake_at) - now())::float8 AS wakes_in, min(r.wake_at) AS wakes_at,
-    (SELECT name FROM fanout_capability c WHERE c.id = r.capability_id) AS capability
+    (SELECT name FROM fanout_capability c WHERE c.id = r.capability_id) AS capability, part
 FROM (
     SELECT *,
         -- include: is_below_gate
-    AS is_gated FROM fanout_fanout f WHERE id = ANY(%(fanouts)s::bigint[]) OFFSET 0
+    AS is_gated FROM unnest(%(fanouts)s::bigint[], %(parts)s::bigint[]) given(key, part),
+        LATERAL (SELECT * FROM fanout_fanout WHERE id = key OFFSET 0) f OFFSET 0
 ) f, LATERAL (
     -- include: unfinished_of
 ) r
-GROUP BY 1, 2
-
--- name: failures_by_cause
--- An error's kind is the code or the class that it starts with. If it has neither, the kind is its
--- text without the words that contain a digit, which are most likely ids.
-SELECT (SELECT name FROM fanout_capability c WHERE c.id = r.capability_id) AS capability, r.status,
-    coalesce(substring(r.summary FROM '^([\w.]+):'), regexp_replace(r.summary, '\w*\d\w*', '', 'g'), '')
-        AS kind,
-    count(*) AS runs, max(f.depth) AS depth, (array_agg(r.summary ORDER BY r.id))[1] AS summary,
-    (array_agg(r.id ORDER BY r.id))[1:3] AS keys, (array_agg(r.secret ORDER BY r.id))[1:3] AS secrets
-FROM fanout_fanout f, LATERAL (
-    SELECT id, secret, capability_id, status, summary FROM fanout_run
-    WHERE id BETWEEN RUNS_OF(f.id) AND status IN ('failed', 'cancelled') OFFSET 0
-) r
-WHERE f.id = ANY(%(fanouts)s::bigint[])
-GROUP BY r.capability_id, 2, 3 ORDER BY r.status DESC, runs DESC, min(r.id)
+GROUP BY 1, 2, part
 
 -- name: ended_among
 -- An execution's watchers also want to know of an open gate.

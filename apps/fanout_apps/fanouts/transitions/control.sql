@@ -49,7 +49,10 @@ ended AS (
     UPDATE fanout_run
     SET status = %(status)s, error = %(reason)s, summary = %(reason)s, completed_at = now(),
         lease_expires_at = NULL, wait_reason = NULL, wake_at = NULL, waits_for = NULL,
-        stopping = stopping OR status = 'running'
+        stopping = stopping OR status = 'running', cause = (
+            SELECT
+            -- include: cause
+            FROM (VALUES (%(status)s, NULL, %(reason)s)) v(status, place, summary))
     WHERE id = ANY(ARRAY(
         SELECT id FROM fanout_run
         WHERE id = ANY((SELECT keys FROM due)::bigint[])

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from fanout_apps.fanouts.cache.lookups import look_up_again
 from fanout_apps.fanouts.dispatch import line_up
 from fanout_apps.fanouts.models import Approval, Event, Fanout, Run, Step
 from fanout_apps.fanouts.queries import feed
+from fanout_apps.fanouts.queries.failures import runs_by_cause
 from fanout_apps.fanouts.queries.lookups import each_of, find_child_keys, find_fanout
 from fanout_apps.fanouts.queries.status import read_status
 from fanout_apps.fanouts.statements import SQL
@@ -55,9 +57,12 @@ def reopen(caller: Caller, target: Fanout, request: RetryOptions, keys: list[int
             return earlier
         _renew([tree[key] for key in (*target.ancestor_keys, target.id)], request)
         plan = Plan(tree)
-        plan.choose(tree[target.id], keys, deep=request.deep)
+        wanted = runs_by_cause(target, request.cause) if request.cause else {target.id: keys}
+        plan.choose(wanted, deep=request.deep)
         retried = plan.carry_out()
-        if target.open_until and not plan.chosen[target.id]:  # a stopped job takes input again
+        if (
+            target.open_until and not request.cause and not plan.chosen[target.id]
+        ):  # a stopped job takes input again
             SQL.run(
                 "reopen", fanout=target.id, tenant=target.tenant_id, keys=[], lineage=[target.id]
             )
@@ -99,7 +104,9 @@ def _done_before(target: Fanout, request: RetryOptions) -> int | None:
 
 
 def _digest(request: RetryOptions) -> str:
-    options = request.model_dump(exclude=None if request.deep else {"deep"})
+    options = request.model_dump(
+        exclude={each for each in ("deep", "cause") if not getattr(request, each)}
+    )
     return hashlib.sha256(payloads.dumps(options).encode()).hexdigest()[:16]
 
 
@@ -148,12 +155,23 @@ class Plan:
         self.unsuccessful = _unsuccessful_runs(tree)
         self.chosen: dict[int, set[int]] = defaultdict(set)  # run keys, by fan-out
 
-    def choose(self, target: Fanout, keys: list[int] | None, *, deep: bool) -> None:
-        self._choose_below(target, None if keys is None else set(keys), deep=deep, is_target=True)
+    def choose(self, wanted: Mapping[int, list[int] | None], *, deep: bool) -> None:
+        """`wanted` has run keys by fan-out, where None stands for all of its runs."""
+        for target, keys in wanted.items():
+            some = None if keys is None else set(keys)
+            self._choose_below(self.tree[target], some, deep=deep, is_target=True)
         if not any(self.chosen.values()):
             return
-        # Nothing can run below a run that has failed, so that one starts again too, with the
-        # work that its failure cut short.
+        for target in wanted:
+            self._choose_above(self.tree[target])
+        for fanout in reversed(self.tree.values()):
+            is_used = fanout.used_since or fanout.uuid in self.delegated
+            if self.chosen[fanout.id] and fanout.parent_run_id and is_used:
+                self.chosen[ids.fanout_key_of(fanout.parent_run_id)].add(fanout.parent_run_id)
+
+    def _choose_above(self, target: Fanout) -> None:
+        """Nothing can run below a run that has failed, so that one starts again too, with the work
+        that its failure cut short."""
         on_the_way = [self.tree[key] for key in (*target.ancestor_keys, target.id)]
         for run, own in zip(target.ancestor_runs, on_the_way[1:], strict=True):
             if run in self.unsuccessful[above := ids.fanout_key_of(run)]:
@@ -161,10 +179,6 @@ class Plan:
                 for other in self.dispatched[run]:
                     if _was_cut_short(other, beside=own):
                         self._choose_below(other, None, deep=False)
-        for fanout in reversed(self.tree.values()):
-            is_used = fanout.used_since or fanout.uuid in self.delegated
-            if self.chosen[fanout.id] and fanout.parent_run_id and is_used:
-                self.chosen[ids.fanout_key_of(fanout.parent_run_id)].add(fanout.parent_run_id)
 
     def _choose_below(
         self, fanout: Fanout, keys: set[int] | None, *, deep: bool, is_target: bool = False

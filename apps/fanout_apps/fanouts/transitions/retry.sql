@@ -14,8 +14,8 @@ WITH chosen AS (
 ), reopened AS (
     UPDATE fanout_run r
     SET status = 'pending', losses = 0, failures = 0, deferrals = 0, crashes = 0, error = NULL,
-        summary = NULL, started_at = NULL, completed_at = NULL, output_bytes = NULL,
-        output = CASE WHEN delegated_to IS NOT NULL THEN output END,
+        place = NULL, cause = NULL, summary = NULL, started_at = NULL, completed_at = NULL,
+        output_bytes = NULL, output = CASE WHEN delegated_to IS NOT NULL THEN output END,
         position = r.id - FIRST_RUN_OF(r.fanout_id)
     FROM chosen WHERE r.id = chosen.id
 ), logged AS (

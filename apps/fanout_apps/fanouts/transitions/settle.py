@@ -14,7 +14,7 @@ from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models.fields import pack
 from fanout_apps.fanouts.statements import SQL
 from fanout_platform.db.statements import NoRow, Query
-from fanout_platform.sdk.outcomes import MAX_DEFERRALS
+from fanout_platform.sdk.outcomes import MAX_DEFERRALS, place_in
 
 logger = logging.getLogger(__name__)
 
@@ -136,6 +136,7 @@ def set_back(setbacks: Sequence[Setback]) -> Query[Settled]:
         causes=[each.cause for each in setbacks],
         delays=[None if delay is None else float(delay) for delay in delays],
         tracebacks=[each.traceback for each in setbacks],
+        places=[place_in(each.traceback or "") for each in setbacks],
         max_deferrals=MAX_DEFERRALS,
     )
 

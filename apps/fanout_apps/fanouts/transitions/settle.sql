@@ -25,8 +25,8 @@ WITH given AS (
         r.deferrals >= %(max_deferrals)s AS deferred_enough
     FROM unnest(
         %(keys)b::bigint[], %(attempts)b::int[], %(kinds)b::text[], %(causes)b::text[],
-        %(delays)b::float8[], %(tracebacks)b::text[]
-    ) s(id, attempt, kind, cause, delay, traceback), LATERAL (
+        %(delays)b::float8[], %(tracebacks)b::text[], %(places)b::text[]
+    ) s(id, attempt, kind, cause, delay, traceback, place), LATERAL (
         SELECT * FROM fanout_run
         WHERE id = s.id AND attempts = s.attempt AND status = 'running'
           AND (s.kind <> 'expired' OR lease_expires_at < now())
@@ -55,6 +55,13 @@ WITH given AS (
         wake_at = CASE WHEN next_status = 'waiting' THEN now() + make_interval(secs => pause) END,
         completed_at = CASE WHEN next_status = 'failed' THEN now() END,
         error = CASE WHEN next_status = 'failed' THEN j.error END,
+        place = CASE WHEN next_status = 'failed' THEN j.place END,
+        cause = CASE WHEN next_status = 'failed' THEN (
+            SELECT
+            -- include: cause
+            FROM (VALUES (j.capability_id, next_status, j.place, left(j.error, 279)))
+                v(capability_id, status, place, summary)
+        ) END,
         summary = CASE WHEN next_status <> 'failed' THEN r.summary
             WHEN length(j.error) > 280 THEN left(j.error, 279) || '…' ELSE j.error END
     FROM judged j WHERE r.id = j.id AND r.id = ANY(%(keys)b::bigint[])
