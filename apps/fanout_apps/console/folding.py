@@ -14,9 +14,9 @@ from django.template.defaultfilters import pluralize
 from django.utils.html import format_html, format_html_join
 
 from fanout_apps.console.invisible import visible
+from fanout_apps.console.pages import PART_CHARS
 
 Path = tuple[int, ...]
-ROOM = 32_000  # about this many characters are shown before anything must be asked for
 ENTRY_CHARS, INLINE_CHARS, PREVIEW_CHARS, MOST_ENTRIES = 40, 200, 2_000, 100
 
 LATER = '<div hx-get="{}" hx-trigger="toggle from:closest details" hx-swap="outerHTML">…</div>'
@@ -33,7 +33,7 @@ SAVING = (
 @dataclass
 class Folder:
     url: str | None = None  # serves the value's parts and files
-    room: float = ROOM
+    room: float = PART_CHARS  # the characters that it shows before anything must be asked for
 
     def value(self, value: Any, path: Path = ()) -> str:
         if isinstance(value, dict | list) and value:

@@ -26,6 +26,7 @@ PAGE_SIZE = 50
 NOT_FOUND = "There is nothing with that id in your organizations. It may have been pruned."
 M = TypeVar("M", bound=Model)
 View = Callable[..., HttpResponse]
+PART_CHARS = 32_000
 TONES = {messages.SUCCESS: "completed", messages.WARNING: "waiting", messages.ERROR: "failed"}
 
 

@@ -9,6 +9,7 @@ from django.db.models.expressions import RawSQL
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import title_of
+from fanout_apps.fanouts.queries.explain import lifting
 from fanout_apps.fanouts.queries.stuck import StuckCode, StuckRow, find_stuck
 
 LABELS: dict[StuckCode, str] = {
@@ -26,6 +27,7 @@ LABELS: dict[StuckCode, str] = {
 class Stuck:
     code: StuckCode
     label: str
+    remedy: str | None  # for a cause that only a command can remove
     part: StuckRow | None  # the fan-out below it that holds it up
 
 
@@ -38,9 +40,10 @@ def by_fanout(rows: list[StuckRow]) -> dict[int, Stuck]:
     found: dict[int, Stuck] = {}
     for row in rows:
         label = LABELS[row.code].format(capability=title_of(row.capability))
-        found.setdefault(row.id, Stuck(row.code, label, None))
+        remedy = lifting(row.held_key) if row.code == "rate_limited" else None
+        found.setdefault(row.id, Stuck(row.code, label, remedy, None))
         for key in map(ids.fanout_key_of, row.ancestor_runs):
-            found.setdefault(key, Stuck(row.code, label, row))
+            found.setdefault(key, Stuck(row.code, label, remedy, row))
     return found
 
 

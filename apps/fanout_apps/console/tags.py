@@ -214,7 +214,7 @@ def parsed(proposal: str) -> dict[str, Any]:
     value = json.loads(proposal)
     is_report = isinstance(value, dict) and set(value) == REPORT_PARTS
     if is_report and isinstance(value["changes"], list):
-        return value | {"is_report": True, "place_of_changes": list(value).index("changes")}
+        return {**value, "is_report": True, "place_of_changes": list(value).index("changes")}
     return {"whole": value}
 
 
