@@ -10,7 +10,7 @@ BuildIndex = import_module("fanout_apps.fanouts.migrations.0005_indexes").BuildI
 
 class Migration(migrations.Migration):
     atomic = False
-    dependencies = [("fanout_fanouts", "0012_crashes_and_causes")]
+    dependencies = [("fanout_fanouts", "0013_crashes_and_causes")]
 
     operations = [
         BuildIndex(

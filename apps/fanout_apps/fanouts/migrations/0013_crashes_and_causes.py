@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-    dependencies = [("fanout_fanouts", "0011_output_schemas")]
+    dependencies = [("fanout_fanouts", "0012_times_of_appends")]
 
     operations = [
         migrations.AddField(
