@@ -7,7 +7,7 @@ from fanout_apps.console.models import AuditRecord
 from fanout_apps.schedules.firing import fire_due
 from fanout_apps.schedules.models import Schedule
 from fanout_apps.tenants.accounts import Limits, create_tenant, set_limits
-from tests.console.world import buttons, read, send
+from tests.console.world import REVIEWING, buttons, read, report, send
 from tests.support.by_hand import tasks
 
 PAGE, CREATE = "schedules/acme/prod/nightly/", "act/create-schedule/?id=acme/prod"
@@ -80,3 +80,17 @@ def test_the_pages_tell_what_became_of_each_time(client, catalog, operator):
     assert all(">refused<" in page for page in after_a_time(fire_due))
     assert "No schedule matches" in read(operator, "schedules/?name=weekly")
     read(operator, f"schedules/{other.name}/nightly/", 404)
+
+
+def test_a_scheduled_execution_is_listed_and_can_be_updated(client, catalog, processes, operator):
+    processes.worker(REVIEWING)
+    body = json.dumps({"workload": "audit", "input": report("fine")})
+    send(operator, CREATE, **NIGHTLY | {"kind": "execution", "body": body})
+    send(operator, buttons(operator, PAGE)["Run now"])
+    execution_id = client.schedules.get("nightly").last.execution_id
+    assert client.executions.get(execution_id, wait_seconds=60).status == "waiting"
+    [firing] = operator.get(f"/admin/{PAGE}").context["page"].rows
+    assert (firing.callers_id, firing.state) == (execution_id, "waiting")
+    update = buttons(operator, f"go/{execution_id}")["Update"]
+    assert "Runs at once: none → 2." in send(operator, update, max_parallel=2)
+    assert client.status(execution_id).max_parallel == 2

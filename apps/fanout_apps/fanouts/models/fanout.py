@@ -130,6 +130,11 @@ class Fanout(TenantOwned):
                 fields=["tenant", "dispatched_by"],
                 condition=OPEN & Q(dispatched_by__startswith=BY_SCHEDULE),
             ),
+            models.Index(
+                name="fanout_firings",
+                fields=["tenant", "dispatched_by", "id"],
+                condition=Q(dispatched_by__startswith=BY_SCHEDULE),
+            ),
             models.Index(name="fanout_by_tenant", fields=["tenant", "id"]),
             models.Index(name="fanout_by_root", fields=["root"]),
             models.Index(name="fanout_by_name", fields=["name"], condition=Q(name__isnull=False)),
