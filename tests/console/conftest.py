@@ -18,10 +18,12 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
+# After a download, Firefox would open a panel that takes the focus from the page.
+NO_PANEL = {"browser.download.alwaysOpenPanel": False, "browser.download.panel.shown": True}
 # Debian's package of each, and how it is launched. A stock Firefox is driven over WebDriver BiDi.
 BROWSERS = {
     "chromium": ("chromium", {"args": QUIET}),
-    "firefox": ("firefox-esr", {"channel": "moz-firefox"}),
+    "firefox": ("firefox-esr", {"channel": "moz-firefox", "firefox_user_prefs": NO_PANEL}),
 }
 both_browsers = pytest.mark.parametrize("browser_name", BROWSERS)
 

@@ -1,4 +1,4 @@
-"""Selections, live updates and repeated clicks, in Chromium and in Firefox."""
+"""Downloads, selections, live updates and repeated clicks, in Chromium and in Firefox."""
 
 from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
@@ -7,6 +7,7 @@ from fanout_apps.fanouts.models import Event
 from fanout_apps.fanouts.transitions.settle import Kind
 from fanout_apps.tenants.models import ApiKey
 from tests.console.conftest import both_browsers
+from tests.console.test_console_payloads import check_download
 from tests.support.by_hand import HandWorker, run_of
 
 HURRIED = "const wait = setTimeout; setTimeout = (then, ms) => wait(then, ms === 3000 ? 400 : ms)"
@@ -17,6 +18,7 @@ TICKED = "[...document.querySelectorAll('[name=id]:checked')].map((box) => box.v
 def test_a_page_keeps_what_its_user_is_doing(client, catalog, page):
     """One test, since starting a browser and a server takes longer than all of these steps."""
     page.add_init_script(HURRIED)
+    check_download(client, page)
     a_traceback_keeps_its_scroll_and_selection(client, catalog, page)
     a_log_and_a_journal_grow_in_place(client, catalog, page)
     ticks_stay_with_their_ids(client, page)
