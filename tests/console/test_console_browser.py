@@ -1,5 +1,7 @@
 """A real browser on a real server. Once a remedy is applied, no page is reloaded by hand."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -50,7 +52,7 @@ def test_an_operator_frees_stuck_work_and_approves_a_report(client, catalog, pro
     proposal = report("Remove the dead link")
     client.executions.start(workload="audit", input=proposal, name="Audit", wait_seconds=60)
     open_from_overview(page, "Audit", "to approve")
-    expect(page.locator("#approvals")).to_contain_text('"tool": "Remove the dead link"')
+    expect(page.locator("#approvals")).to_contain_text(re.compile("tool.{1,4}Remove the dead link"))
     confirm(page, "Approve", within="#approvals", Note="Checked")
     expect(page.locator("#status")).to_have_text("completed")
     expect(page.locator("#approvals")).to_contain_text("approved by console:operator")
@@ -90,7 +92,7 @@ def test_hostile_text_is_inert_and_a_lost_server_is_announced(
 
     large = client.map("test.echo", [HOSTILE * 500 + "the end"]).fanout_id
     page.goto(f"/admin/go/{next(iter(client.results(large))).run_id}")
-    page.get_by_role("button", name="Load more").click()
+    page.get_by_role("button", name="Show all").click()
     expect(page.locator("#input")).to_contain_text("the end")
 
     page.goto("/admin/metrics/?window=6+h")
