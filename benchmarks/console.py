@@ -190,8 +190,8 @@ def measure_grouping():
     client.cancel(job)
     calls = {
         "explain": partial(client.explain, job),
-        "aggregate, failed": partial(client.aggregate, job, status="failed"),
-        "aggregate, cancelled": partial(client.aggregate, job, status="cancelled"),
+        "a page of the failed": partial(client.aggregate, job, status="failed", limit=100),
+        "a page of the cancelled": partial(client.aggregate, job, status="cancelled", limit=100),
     }
     for state in ("not vacuumed", "vacuumed"):
         for name, call in calls.items():
