@@ -181,7 +181,7 @@ def job_pages():
 
 
 def measure_grouping():
-    """Through the operations, once the job has ended: first as it is, and then vacuumed."""
+    """Through the operations, once the job has ended: as it is, vacuumed, and as 0.1.0 left it."""
     from django.db import connection
 
     from fanout_apps.fanouts.models import Fanout
@@ -193,10 +193,14 @@ def measure_grouping():
         "a page of the failed": partial(client.aggregate, job, status="failed", limit=100),
         "a page of the cancelled": partial(client.aggregate, job, status="cancelled", limit=100),
     }
-    for state in ("not vacuumed", "vacuumed"):
+    for state, statement in {
+        "not vacuumed": "SELECT",
+        "vacuumed": "VACUUM fanout_run",
+        "from 0.1.0": "UPDATE fanout_run SET cause = NULL WHERE status = 'failed'",
+    }.items():
+        connection.cursor().execute(statement)
         for name, call in calls.items():
             print(f"{f'{name}, {state}':42}{statistics.median(times_ms(call)):10.0f}")
-        connection.cursor().execute("VACUUM fanout_run")
 
 
 def pages():

@@ -210,17 +210,24 @@ def explanation(reply: Wire) -> Lines:
     else:
         lead = " These runs have not succeeded:" if reply["reasons"][0]["runs"] else ""
         yield f"{reply['fanoutId']} ended as {reply['status']}.{lead}"
-    for reason in reply["reasons"]:
-        runs = f" ({count(reason['runs'], 'run')})" if reason["runs"] else ""
-        yield f"- {reason['detail']}{runs}"
-        if place := reason.get("place"):
-            yield f"  At {place}"
-        yield f"  {reason['remedy']}"
+    yield from _reasons(reply["reasons"])
+    if failures := reply.get("failures"):
+        yield "These runs have not succeeded so far, and can be retried once it has ended:"
+        yield from _reasons(failures)
     for question in reply.get("questions", ()):
         yield ""
         yield from _question(question)
     if more := reply.get("moreQuestions"):
         yield f"And {count(more, 'more question')}."
+
+
+def _reasons(reasons: list[Wire]) -> Lines:
+    for reason in reasons:
+        runs = f" ({count(reason['runs'], 'run')})" if reason["runs"] else ""
+        yield f"- {reason['detail']}{runs}"
+        if place := reason.get("place"):
+            yield f"  At {place}"
+        yield f"  {reason['remedy']}"
 
 
 def _question(question: Wire) -> Lines:

@@ -24,7 +24,7 @@ HealthCode = Literal[
     "idle",
 ]
 HEADLINES: dict[HealthState, str] = {
-    "healthy": "Nothing holds up the work.",
+    "healthy": "No fault holds up any work.",
     "degraded": "Work goes on, but someone should look.",
     "failing": "Some work cannot go on.",
 }

@@ -81,6 +81,7 @@ class Explanation(Reply):
     reasons: list[Reason]
     questions: list[Question] = []  # the oldest of those that its runs are asking
     more_questions: int = 0
+    failures: list[Reason] = []  # so far. Once it has ended, they are among the reasons
     next_cursor: str | None = None  # leads to more groups of failures
 
 

@@ -5,8 +5,12 @@ import re
 import pytest
 
 from fanout_apps.fanouts.models import Run
+from fanout_apps.fanouts.operations import invoke
 from fanout_apps.fanouts.transitions import settle
 from fanout_apps.fanouts.transitions.settle import Kind, Setback
+from fanout_apps.tenants.callers import Caller
+from fanout_platform.cli.views import explanation
+from fanout_platform.contracts.insight import EXPLAIN, ExplainRequest
 from fanout_platform.errors import FanoutError
 from fanout_platform.sdk.outcomes import place_in
 from tests.console.world import read
@@ -52,7 +56,7 @@ def tolerated(client, hand):
     return root, nested
 
 
-def test_failures_are_grouped_by_kind_and_place_over_the_tree(client, tolerated, operator):
+def test_failures_are_grouped_by_kind_and_place_over_the_tree(client, tenant, tolerated, operator):
     root, nested = tolerated
     expected = [(4, f"shop.py:{line} in work") for line in (30, 10, 20)]
     assert groups(client, root) == expected
@@ -62,6 +66,9 @@ def test_failures_are_grouped_by_kind_and_place_over_the_tree(client, tolerated,
     cause = client.explain(root).reasons[1].cause
     listed = read(operator, f"fanouts/{root}/failures/{cause}/")
     assert re.findall(r"user-\d+", listed) == ["user-9", "user-0", "user-3", "user-6"]
+
+    reader = Caller(tenant.id, "key", is_operator=False)
+    assert "shop.py" not in str(invoke(reader, EXPLAIN, ExplainRequest(fanout_id=root)))
 
     Run.all_tenants.update(cause=None)  # as version 0.1.0 leaves them
     assert client.explain(root).reasons[1].cause == cause
@@ -78,6 +85,8 @@ def test_one_cause_is_retried_alone_with_the_runs_that_used_it(client, tolerated
     assert sorted(failed) == [f"shop.py:{line} in work" for line in (10, 30) for _ in range(4)]
     assert "any longer" in read(operator, address)
     assert read(operator, f"go/{root}").count(">4 runs</a>") == 2  # also while it runs
+    said = "\n".join(explanation(client.explain(root).wire())).partition("so far")[2]
+    assert re.findall(r"At shop.py:(\d+)", said) == ["30", "10"]
     read(operator, f"act/retry-cause/?id={root}:x", 404)
     with pytest.raises(FanoutError, match="not both"):
         client.retry(root, cause=reason.cause, run_ids=reason.run_ids)

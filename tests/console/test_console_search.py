@@ -71,7 +71,8 @@ def test_paused_is_a_status_and_a_root_names_its_paused_part(client, catalog, op
         assert re.search(f"Paused, in its part <a [^>]*{part}", page)
     reason = client.explain(root).reasons[0]
     assert (reason.detail, reason.remedy[-36:]) == ("Its part A is paused.", part)
-    assert reason.detail in read(operator, f"go/{root}")
+    for address in (f"go/{root}", ""):
+        assert f"act/resume/?id={part}" in read(operator, address)
 
 
 def test_the_pages_show_hits_and_savings(client, catalog, operator):

@@ -128,6 +128,8 @@ def test_a_finished_execution_says_why_it_is_partial(client, tenant):
     assert f"fanout limits {tenant.organization.name} --descendants" in capped.remedy
     assert capped.remedy.endswith(f"fanout executions retry {done.execution_id}")
     assert (failed.code, failed.runs) == ("failed", 1)
+    assert failed.remedy.endswith(f"retry {done.execution_id} --cause {failed.cause}")
+    assert client.executions.retry(done.execution_id, cause=failed.cause).retried == 2  # its driver
 
 
 def test_many_causes_are_all_counted(client):

@@ -51,13 +51,13 @@ class Folder:
         lines = text.count("\n") + (not text.endswith("\n"))
         # A browser drops a line break that comes right after <pre>, so one is spent there.
         return format_html(
-            '<div class="c-block"><pre>\n{}{}</pre><p class="c-row">{} {} '
-            '<span class="c-faint">{}</span></p></div>',
-            "\t".join(map(visible, shown.split("\t"))),
-            "" if is_whole else "…",
+            '<div class="c-block"><p class="c-row">{} {} <span class="c-faint">{}</span></p>'
+            "<pre>\n{}{}</pre></div>",
             "" if is_whole else format_html(MORE, self._address(path)),
             self.saving(path, " text") if self.url else "",
             f"{lines:,} line{pluralize(lines)}, {len(text):,} characters",
+            "\t".join(map(visible, shown.split("\t"))),
+            "" if is_whole else "…",
         )
 
     def entries(self, value: dict[str, Any] | list[Any], path: Path, start: int, stop: int) -> str:

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from django.db.models import Q
-from django.db.models.expressions import RawSQL
 
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import title_of
-from fanout_apps.fanouts.queries.explain import lifting
+from fanout_apps.fanouts.queries.explain import PAUSED_BELOW, lifting
+from fanout_apps.fanouts.queries.lookups import each_of
 from fanout_apps.fanouts.queries.stuck import StuckCode, StuckRow, find_stuck
 
 LABELS: dict[StuckCode, str] = {
@@ -27,7 +27,7 @@ LABELS: dict[StuckCode, str] = {
 class Stuck:
     code: StuckCode
     label: str
-    remedy: str | None  # for a cause that only a command can remove
+    remedy: str | None  # it ends with the command, if that names something else
     part: StuckRow | None  # the fan-out below it that holds it up
 
 
@@ -42,11 +42,12 @@ def by_fanout(rows: list[StuckRow]) -> dict[int, Stuck]:
         label = LABELS[row.code].format(capability=title_of(row.capability))
         remedy = lifting(row.held_key) if row.code == "rate_limited" else None
         found.setdefault(row.id, Stuck(row.code, label, remedy, None))
+        if row.code == "paused":
+            remedy = PAUSED_BELOW[1].format(id=row.callers_id)
         for key in map(ids.fanout_key_of, row.ancestor_runs):
             found.setdefault(key, Stuck(row.code, label, remedy, row))
     return found
 
 
 def among(keys: Iterable[int]) -> Q:
-    """A filter by key. It sends one array, as there may be too many keys for a parameter each."""
-    return Q(id__in=RawSQL("SELECT unnest(%s::bigint[])", [list(keys)]))
+    return Q(id__in=each_of(keys))

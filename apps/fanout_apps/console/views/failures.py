@@ -10,19 +10,18 @@ from fanout_apps.console.viewer import PAYLOADS
 from fanout_apps.fanouts.models import Fanout, Run
 from fanout_apps.fanouts.models.fanout import PARENT_LABEL
 from fanout_apps.fanouts.operations import invoke
-from fanout_apps.fanouts.queries.failures import Causes, causes_of, keys_with_cause
+from fanout_apps.fanouts.queries.failures import Causes, keys_with_cause
 from fanout_platform.contracts.control import CAUSE_ID
 from fanout_platform.contracts.insight import EXPLAIN, ExplainRequest
 
 
 def explained(request: Request, row: Fanout) -> dict[str, Any]:
-    """Unlike `explain`, a page also groups the failures of a tree that has not ended."""
+    """What parts/reasons.html and parts/failures.html show."""
     cursor = str(min(number(request, "causes"), row.descendants))
     question = ExplainRequest(fanout_id=row.public_id, cursor=cursor)
     reply = invoke(request.viewer.caller(row.tenant_id), EXPLAIN, question)
-    if row.ended_at:
-        return {"reasons": [], "causes": Causes(reply.reasons, reply.next_cursor)}
-    return {"reasons": reply.reasons, "causes": causes_of(row, cursor, with_places=True)}
+    reasons, causes = ([], reply.reasons) if row.ended_at else (reply.reasons, reply.failures)
+    return {"reasons": reasons, "causes": Causes(causes, reply.next_cursor)}
 
 
 def keys_of(row: Fanout, cause: str, start: int = 0, limit: int | None = None) -> list[int]:

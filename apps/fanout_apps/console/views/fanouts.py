@@ -102,6 +102,7 @@ def _filtered(viewer: Viewer, chosen: dict[str, Any]) -> QuerySet[Fanout]:
         rows = rows.filter(depth=1)
     if (status := chosen["status"]) and status != "paused":
         rows = rows.filter(in_state(status), ended_at__isnull=status in UNFINISHED)
+        rows = rows.exclude(paused=True, ended_at=None)
     if name := chosen["tenant"]:
         rows = rows.filter(tenant__in=[t.id for t in viewer.tenants.values() if t.name == name])
     if name := chosen["capability"]:

@@ -42,16 +42,16 @@ class Unfinished(NamedTuple):
 
 def explain(caller: Caller, request: ExplainRequest) -> Explanation:
     fanout = find_fanout(request.fanout_id)
-    reasons, cursor = reasons_for(fanout), None
-    if fanout.ended_at:
-        causes, cursor = causes_of(fanout, request.cursor, with_places=caller.may_read_logs)
-        reasons += causes
+    causes, cursor = causes_of(fanout, request.cursor, with_places=caller.may_read_logs)
+    reasons = reasons_for(fanout) + (causes if fanout.ended_at else [])
     if fanout.open_until:
         reasons += about_input(fanout, fanout.open_until, is_idle=not reasons)
     reply = Explanation(fanout_id=fanout.public_id, status=shown_status(fanout), reasons=reasons)
     if cursor:
         reply.next_cursor = cursor
     if not fanout.ended_at:
+        if causes:
+            reply.failures = causes
         questions, more = questions_below(fanout)
         if questions:
             reply.questions = questions
