@@ -137,7 +137,7 @@ def test_text_stays_text_on_every_page(reviewer, tenant, operator):
         f"approvals/?status={given}",
         f"tenants/?name={given}",
         f"audit/?q={given}",
-        f"fanouts/{world.fanout}/?label={given}&cause={given}&status={given}&from={given}",
+        f"fanouts/{world.fanout}/?label={given}&causes={given}&status={given}&from={given}",
         f"act/retry-runs/?id={world.fanout}&run={given}&next=/{given}",
     ]
     visited = set()

@@ -10,6 +10,7 @@ from fanout_apps.fanouts.transitions import settle
 from fanout_apps.fanouts.transitions.settle import Kind, Setback
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.cli.views import explanation
+from fanout_platform.contracts.base import Role
 from fanout_platform.contracts.insight import EXPLAIN, ExplainRequest
 from fanout_platform.errors import FanoutError
 from fanout_platform.sdk.outcomes import place_in
@@ -67,7 +68,7 @@ def test_failures_are_grouped_by_kind_and_place_over_the_tree(client, tenant, to
     listed = read(operator, f"fanouts/{root}/failures/{cause}/")
     assert re.findall(r"user-\d+", listed) == ["user-9", "user-0", "user-3", "user-6"]
 
-    reader = Caller(tenant.id, "key", is_operator=False)
+    reader = Caller(tenant.id, "key", Role.READER)
     assert "shop.py" not in str(invoke(reader, EXPLAIN, ExplainRequest(fanout_id=root)))
 
     Run.all_tenants.update(cause=None)  # as version 0.1.0 leaves them

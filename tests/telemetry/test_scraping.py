@@ -35,6 +35,7 @@ def test_a_key_sees_its_tenant_and_only_the_token_sees_all(processes, client, ca
     assert samples(own, "fanout_queue_depth") == {("acme/prod",): 3}
     assert samples(own, "fanout_window_seconds") == {("acme/prod",): 60}
     assert samples(own, "fanout_healthy")["refusals", "acme/prod"] == 1
+    assert samples(own, "fanout_health")["failing", "acme/prod"] == 1
     assert "other" not in own.text
     assert samples(everything, "fanout_queue_depth") == {("acme/prod",): 3, ("other/prod",): 5}
     assert [scrape(server, each).status_code for each in (None, "all-of", "None")] == [401] * 3
@@ -52,7 +53,7 @@ def test_the_alert_rules_and_the_manual_name_real_figures():
     assert (
         {"queue_age_seconds"}
         < set(re.findall(r"fanout_(\w+)", expressions))
-        <= {*TITLES, "healthy"}
+        <= {*TITLES, "healthy", "health", "health_reason"}
     )
     assert set(judged) <= set(TARGETS)
     manual = (ROOT / "docs/monitoring.md").read_text()

@@ -72,7 +72,7 @@ class Folder:
         pairs = value.items() if isinstance(value, dict) else enumerate(value)
         for place, (key, inner) in enumerate(islice(pairs, start, stop), start):
             self.room -= ENTRY_CHARS
-            name = format_html('<span class="c-key">{}</span>', _name(key))
+            name = format_html('<span class="c-key">{}:</span>', _name(key))
             if isinstance(inner, dict | list) and inner:
                 size = f"{{{len(inner):,}}}" if isinstance(inner, dict) else f"[{len(inner):,}]"
                 yield self._fold(name, size, inner, (*path, place), 0, len(inner))

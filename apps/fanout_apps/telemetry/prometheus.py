@@ -12,7 +12,7 @@ from fanout_platform.contracts.health import HealthState
 from fanout_platform.contracts.insight import Metrics
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-STATE = "1 for the state that the health verdict gives, and 0 for the others"
+STATE = "1 if the health verdict gives this state, and 0 if not"
 REASON = "How many things a reason for the verdict concerns"
 HEALTHY = "1 if the figure meets its healthy value, and 0 if not"
 
