@@ -88,12 +88,12 @@ class Run(TenantOwned):
             ),
             models.Index(name="run_running", fields=["id"], condition=Q(status="running")),
             models.Index(name="run_due", fields=["wake_at"], condition=Q(wake_at__isnull=False)),
-            models.Index(name="run_waiting", fields=["id"], condition=Q(status="waiting")),
+            # Statuses share it because every write of a run pays a little for each index.
             models.Index(
-                name="run_unsuccessful",
-                fields=["id"],
-                include=["cause", "status"],
-                condition=Q(status__in=["failed", "cancelled"]),
+                name="run_by_status",
+                fields=["status", "id"],
+                include=["cause"],
+                condition=Q(status__in=["waiting", "failed", "cancelled"]),
             ),
             models.Index(name="run_joining", fields=["id"], condition=Q(waits_for__isnull=False)),
             models.Index(name="run_stopping", fields=["id"], condition=Q(stopping=True)),

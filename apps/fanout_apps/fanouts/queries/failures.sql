@@ -13,8 +13,8 @@ hashtextextended(concat_ws(' ', status, place,
 ), capability_id)
 
 -- name: unsuccessful_of
--- A FROM clause: the failed and cancelled runs `r` of `fanouts`, in order. It reads only their index,
--- except for those that version 0.1.0 ended.
+-- A FROM clause: the failed and cancelled runs `r` of `fanouts`, each status in order. It reads only
+-- their index, except for those that version 0.1.0 ended.
 unnest(%(fanouts)s::bigint[], %(depths)s::int[]) f(key, depth), LATERAL (
     SELECT id, status, coalesce(cause, (
         SELECT

@@ -22,7 +22,10 @@ ORDER BY id LIMIT (SELECT %(limit)s::int)
 -- runs are soon found among a million. That of pending runs is in another order, so it serves if they
 -- `are_few`. Each branch has a condition on the parameters alone, which skips it.
 (SELECT id FROM fanout_run
- WHERE %(status)s::text IN ('failed', 'cancelled') AND status IN ('failed', 'cancelled') AND
+ WHERE %(status)s::text = 'failed' AND status = 'failed' AND
+ -- include: next_in_status
+) UNION ALL (SELECT id FROM fanout_run
+ WHERE %(status)s::text = 'cancelled' AND status = 'cancelled' AND
  -- include: next_in_status
 ) UNION ALL (SELECT id FROM fanout_run
  WHERE %(status)s::text = 'running' AND status = 'running' AND
