@@ -195,7 +195,7 @@ def test_a_migration_that_loses_a_deadlock_is_tried_again(monkeypatch):
 
 
 def test_indexes_are_built_again_beside_writes_and_a_second_host(other):
-    app, name = "fanout_fanouts", "0005_indexes"
+    app, name = "fanout_fanouts", "0010_indexes"
     MigrationRecorder(connection).record_unapplied(app, name)  # as if it had been interrupted
     waiting = "SELECT FROM pg_locks WHERE locktype = 'virtualxid' AND NOT granted"
     in_turn = "SELECT FROM pg_stat_activity WHERE query ~ '^SELECT pg_.*advisory_xact_lock'"

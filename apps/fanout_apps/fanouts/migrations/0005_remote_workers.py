@@ -17,7 +17,7 @@ WORKER_COLUMNS: dict[str, Any] = {
 
 
 class Migration(migrations.Migration):
-    dependencies = [("fanout_fanouts", "0005_indexes")]
+    dependencies = [("fanout_fanouts", "0004_scheduling_waits_feeds_and_logs")]
 
     operations = [
         *(

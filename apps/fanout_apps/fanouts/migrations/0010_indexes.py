@@ -17,18 +17,37 @@ class BuildIndex(AddIndexConcurrently):
         super().database_forwards(*arguments, **named)
 
 
-def index(model: str, name: str, fields: list[str], condition: Q) -> BuildIndex:
-    return BuildIndex(model, models.Index(name=name, fields=fields, condition=condition))
+def index(model: str, name: str, fields: list[str], condition: Q, **more: Any) -> BuildIndex:
+    return BuildIndex(model, models.Index(name=name, fields=fields, condition=condition, **more))
 
 
 class Migration(migrations.Migration):
     atomic = False
-    dependencies = [("fanout_fanouts", "0004_scheduling_waits_feeds_and_logs")]
+    dependencies = [("fanout_fanouts", "0009_output_schemas_and_causes")]
 
     operations = [
         index("run", "run_stopping", ["id"], Q(stopping=True)),
         index("run", "run_due", ["wake_at"], Q(wake_at__isnull=False)),
         index("run", "run_joining", ["id"], Q(waits_for__isnull=False)),
+        index(
+            "run",
+            "run_to_look_up",
+            ["fanout", "capability", "position"],
+            Q(status="pending") & Q(lookups__gt=0),
+        ),
+        index(
+            "run",
+            "run_unsuccessful",
+            ["id"],
+            Q(status__in=["failed", "cancelled"]),
+            include=["cause", "status"],
+        ),
+        index(
+            "fanout",
+            "fanout_firings",
+            ["tenant", "dispatched_by", "id"],
+            Q(dispatched_by__startswith="schedule:"),
+        ),
         index("fanout", "fanout_by_deadline", ["deadline"], OPEN & Q(deadline__isnull=False)),
         index("fanout", "fanout_stopping", ["id"], OPEN & Q(stop_reason__isnull=False)),
         index(

@@ -2,7 +2,7 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-    dependencies = [("fanout_fanouts", "0006_remote_workers")]
+    dependencies = [("fanout_fanouts", "0005_remote_workers")]
 
     operations = [
         migrations.CreateModel(

@@ -4,9 +4,10 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-    dependencies = [("fanout_fanouts", "0012_times_of_appends")]
+    dependencies = [("fanout_fanouts", "0008_cache")]
 
     operations = [
+        migrations.AddField("capability", "output_schema", models.TextField(db_default="{}")),
         migrations.AddField(
             "worker", "crash", models.TextField(null=True, help_text="How it ended, if it crashed.")
         ),

@@ -52,7 +52,7 @@ STORAGE: list[Any] = [
 
 
 class Migration(migrations.Migration):
-    dependencies = [("fanout_fanouts", "0008_jobs")]
+    dependencies = [("fanout_fanouts", "0007_jobs")]
 
     operations = [
         migrations.CreateModel(

@@ -9,7 +9,7 @@ OPEN = Q(ended_at=None)
 
 
 class Migration(migrations.Migration):
-    dependencies = [("fanout_fanouts", "0007_token_rates")]
+    dependencies = [("fanout_fanouts", "0006_token_rates")]
 
     operations = [
         migrations.AddField(
@@ -18,6 +18,11 @@ class Migration(migrations.Migration):
             models.DateTimeField(
                 null=True, help_text="How long a job waits for more input. Empty after its last."
             ),
+        ),
+        migrations.AddField(
+            "run",
+            "appended_at",
+            models.DateTimeField(null=True, help_text="Only a job's runs have it."),
         ),
         migrations.RemoveConstraint("fanout", "fanout_ends_with_its_last_child"),
         # The rows that exist have met the stricter one.
