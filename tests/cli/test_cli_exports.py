@@ -43,7 +43,7 @@ def outcome(index=0, output=None, value=None, columns=None, error=None):
 def written(tmp_path):
     def written(name, *outcomes, prompt=None):
         with Export.to(path := tmp_path / name, prompt=prompt) as export:
-            export.write(outcomes)
+            export.write(lambda: outcomes)
         if path.suffix == ".xlsx":
             return rows_of(path)
         with path.open(encoding="utf-8-sig", newline="") as file:
@@ -113,7 +113,7 @@ def test_copied_cells_come_back_as_they_were(written):
 @given(st.lists(st.text(st.sampled_from('a1 ",;\r\n\té')), min_size=1))
 def test_a_csv_reads_back_as_it_was_written(texts):
     file = io.BytesIO()
-    write_csv([outcome(output=text) for text in texts], CapabilityLayout(), file)
+    write_csv(lambda: [outcome(output=text) for text in texts], CapabilityLayout(), file)
     rows = csv.DictReader(io.StringIO(file.getvalue().decode("utf-8-sig"), newline=""))
     assert [row["output"] for row in rows] == texts
 
@@ -136,11 +136,11 @@ def test_an_export_that_fails_leaves_the_old_file(tmp_path):
     (target := tmp_path / "out.json").write_text("old")
     target.chmod(0o600)
     with pytest.raises(KeyboardInterrupt), Export.to(target) as export:
-        export.write(interrupted())
+        export.write(interrupted)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
     with Export.to(target) as export:
         with pytest.raises(FanoutError, match="Another command is writing"), Export.to(target):
             pass
-        export.write([outcome(0), outcome(1)])
+        export.write(lambda: [outcome(0), outcome(1)])
     assert [each["record"] for each in json.loads(target.read_text())] == [1, 2]
     assert target.stat().st_mode & 0o777 == 0o600

@@ -186,3 +186,12 @@ def test_a_prompt_adds_columns_and_pays_once_for_each_row(local, model, tmp_path
     assert again["estimate"] == {"records": 6, "costUsd": 0.06, "seconds": None}
     local(*words, "--prompt-file", "prompt.txt", "--first", 1, "--fresh")
     assert len(model.asked) == 7
+
+
+def test_columns_that_come_late_are_in_every_row(local, tmp_path):
+    inputs = [{"a": 1}, {"a": 2, "b": 3}, {"c": 4}]
+    local("map", "test.echo", "-", "--out", "out.csv", stdin=json.dumps(inputs))
+    rows = table(tmp_path / "out.csv")
+    cells = [[row["record"], *(row[f"output.{key}"] for key in "abc")] for row in rows]
+    assert cells == [["1", "1", "", ""], ["2", "2", "3", ""], ["3", "", "", "4"]]
+    assert {row["attempts"] for row in rows} == {"1"}

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from fanout_platform.cli.files.documents import invalid
-from fanout_platform.cli.files.layouts import CapabilityLayout, Layout, Outcome, PromptLayout
+from fanout_platform.cli.files.layouts import CapabilityLayout, Layout, Outcomes, PromptLayout
 from fanout_platform.cli.files.prompts import Prompt
 from fanout_platform.cli.files.spreadsheets import MOST_ROWS, write_csv, write_xlsx
 from fanout_platform.cli.output import safe_json
 from fanout_platform.data.payloads import MB
 
-Writer = Callable[[Iterable[Outcome], Layout, IO[bytes]], None]
+Writer = Callable[[Outcomes, Layout, IO[bytes]], None]
 
 
 class Export:
@@ -45,12 +45,12 @@ class Export:
                 f"{records:,}. Write a .csv or a .jsonl."
             )
 
-    def write(self, outcomes: Iterable[Outcome]) -> None:
+    def write(self, outcomes: Outcomes) -> None:
         if self.path and self._draft:
             WRITERS[self.path.suffix.lower()](outcomes, self._layout, self._draft.file)
             self._draft.publish()
         else:
-            deque(outcomes, maxlen=0)
+            deque(outcomes(), maxlen=0)
 
 
 def _check_target(path: Path, sources: Iterable[str | None]) -> None:
@@ -104,19 +104,19 @@ class _Draft:
                 self._path.unlink(missing_ok=True)
 
 
-def _as_json(outcomes: Iterable[Outcome]) -> Iterator[str]:
-    for result, value, columns in outcomes:
+def _as_json(outcomes: Outcomes) -> Iterator[str]:
+    for result, value, columns in outcomes():
         record: dict[str, Any] = {"record": result.index + 1, **result.wire(), "input": value}
         if columns:
             record["columns"] = columns
         yield safe_json(record)
 
 
-def _write_lines(outcomes: Iterable[Outcome], _: Layout, file: IO[bytes]) -> None:
+def _write_lines(outcomes: Outcomes, _: Layout, file: IO[bytes]) -> None:
     file.writelines(f"{line}\n".encode() for line in _as_json(outcomes))
 
 
-def _write_list(outcomes: Iterable[Outcome], _: Layout, file: IO[bytes]) -> None:
+def _write_list(outcomes: Outcomes, _: Layout, file: IO[bytes]) -> None:
     file.write(b"[")
     lines = enumerate(_as_json(outcomes))
     file.writelines(f"{',' if n else ''}\n{line}".encode() for n, line in lines)

@@ -7,6 +7,8 @@ from fanout_platform.contracts.runs import Result
 
 # A record's result, its input, and the cells that are copied from its row.
 Outcome = tuple[Result, Any, Mapping[str, Any] | None]
+# Gives every outcome in the file's order, each time that it is called.
+Outcomes = Callable[[], Iterable[Outcome]]
 # What is kept of an outcome until the table is written.
 Kept = tuple[Any, ...]
 Convert = Callable[[Any], Any]

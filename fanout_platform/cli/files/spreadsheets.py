@@ -3,12 +3,12 @@
 import re
 import tempfile
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
 from datetime import date, datetime, time, timedelta
 from typing import IO, Any
 
-from fanout_platform.cli.files.layouts import Kept, Layout, Outcome
+from fanout_platform.cli.files.layouts import Kept, Layout, Outcomes
 from fanout_platform.cli.files.sheets import Typed
 from fanout_platform.cli.files.spools import Spool
 from fanout_platform.cli.output import count, remark, safe
@@ -29,27 +29,19 @@ NUMBER_FORMATS = {
 }
 
 
-def write_csv(outcomes: Iterable[Outcome], layout: Layout, file: IO[bytes]) -> None:
+def write_csv(outcomes: Outcomes, layout: Layout, file: IO[bytes]) -> None:
     """Rows are written as they come, and all over again if later ones changed the columns."""
-
-    def arriving() -> Iterator[Kept]:
-        for outcome in outcomes:
-            spool.append(kept := layout.keep(outcome))
-            yield kept
-
-    with Spool[Kept]() as spool:
-        if _write_rows(arriving(), layout, file) != layout.titles():
-            file.seek(0)
-            file.truncate()
-            _write_rows(spool, layout, file)
+    while _write_rows(map(layout.keep, outcomes()), layout, file) != layout.titles():
+        file.seek(0)
+        file.truncate()
 
 
 def _write_rows(rows: Iterable[Kept], layout: Layout, file: IO[bytes]) -> list[str]:
     """Returns the header that it wrote."""
-    titles: list[str] = []
+    titles, is_first = layout.titles(), True
     for kept in rows:
-        if not titles:
-            titles = layout.titles()
+        if is_first:
+            titles, is_first = layout.titles(), False
             # Without its mark, Excel takes UTF-8 for its own code page.
             file.write(f"\ufeff{','.join(map(_csv_cell, titles))}\r\n".encode())
         file.write(f"{','.join(layout.cells(kept, _csv_cell, _copied_csv_cell))}\r\n".encode())
@@ -87,11 +79,11 @@ def _is_like_a_formula(text: str) -> bool:
     return start.startswith(FORMULA_STARTS)
 
 
-def write_xlsx(outcomes: Iterable[Outcome], layout: Layout, file: IO[bytes]) -> None:
+def write_xlsx(outcomes: Outcomes, layout: Layout, file: IO[bytes]) -> None:
     from xlsxwriter import Workbook
 
     with Spool[Kept]() as spool, ExitStack() as stack:
-        for outcome in outcomes:
+        for outcome in outcomes():
             spool.append(layout.keep(outcome))
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
         book = Workbook(file, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +95,7 @@ class MapJob:
         """Follow the job, write its results and show its outcome. Returns its status."""
         with closing(self.listing):
             with self._resumable(), self.job:
-                export.write(self._outcomes())
+                export.write(self._outcomes)
                 report = self._report()
             try:
                 if style.as_json:
@@ -129,6 +129,10 @@ class MapJob:
             yield run, *row
 
     def _results(self) -> Iterator[Result]:
+        """The first call follows the job. Later ones read it again, which spares a copy on disk."""
+        if self.listing.count:
+            yield from islice(self.client.results(self.job.fanout_id), self.listing.count)
+            return
         with self._showing_progress():
             try:
                 for run in self.job:
