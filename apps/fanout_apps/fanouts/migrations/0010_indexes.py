@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.contrib.postgres.operations import AddIndexConcurrently
+from django.contrib.postgres.operations import AddIndexConcurrently, RemoveIndexConcurrently
 from django.db import migrations, models
 from django.db.models import Q
 
@@ -37,10 +37,10 @@ class Migration(migrations.Migration):
         ),
         index(
             "run",
-            "run_unsuccessful",
-            ["id"],
-            Q(status__in=["failed", "cancelled"]),
-            include=["cause", "status"],
+            "run_by_status",
+            ["status", "id"],
+            Q(status__in=["waiting", "failed", "cancelled"]),
+            include=["cause"],
         ),
         index(
             "fanout",
@@ -62,4 +62,5 @@ class Migration(migrations.Migration):
             ["tenant", "dispatched_by"],
             OPEN & Q(dispatched_by__startswith="schedule:"),
         ),
+        RemoveIndexConcurrently("run", "run_waiting"),  # run_by_status has its runs
     ]
