@@ -49,14 +49,15 @@ SELECT CASE WHEN EXISTS (SELECT FROM found) THEN (SELECT length FROM extended)
 -- name: feed_entries
 -- The children at the positions after `after`, up to `length`.
 SELECT position::int, id, stage, size FROM (
-    SELECT page.last_position - cardinality(keys) + n AS position, key
+    SELECT before + n AS position, key
     FROM (
-        SELECT * FROM fanout_feed_page
+        -- Outside this subquery, `cardinality` would unpack the array again for each of its keys.
+        SELECT *, last_position - cardinality(keys) AS before FROM fanout_feed_page
         WHERE fanout_id = %(fanout)s AND last_position > %(after)s::int
           AND last_position <= %(length)s::int
         ORDER BY last_position OFFSET 0
     ) page, unnest(keys) WITH ORDINALITY entry(key, n)
-    WHERE page.last_position - cardinality(keys) + n > %(after)s::int
+    WHERE before + n > %(after)s::int
     ORDER BY page.last_position, n OFFSET 0
 ) entry, LATERAL (
     SELECT id, fanout_id, octet_length(input) + coalesce(output_bytes, 0) AS size FROM fanout_run
