@@ -19,6 +19,7 @@ from fanout_platform.sdk import capabilities
 from fanout_platform.sdk.context import Context
 from fanout_platform.sdk.outcomes import Fail, Retry
 from fanout_platform.tools.keeper import Keeper, NotSent
+from fanout_platform.tools.limit_keys import limit_key_of
 from fanout_platform.tools.mcp_json import OWN_KEY, Listed, read_files
 from fanout_platform.tools.results import result_text
 from fanout_platform.tools.session import Program, Session, Target
@@ -96,7 +97,7 @@ def _declare(name: str, server: Listed, tool: types.Tool, keeper: Keeper) -> Non
         retries=TRIES - 1 if is_repeatable else 0,
         concurrency=options.concurrency,
         rate=options.rate,
-        limit_key=f"tools {_spelled(server.target.name)}",
+        limit_key=limit_key_of(_spelled(server.target.name)),
         read_only=read_only,
         requires_approval=tool.name in options.requires_approval,
     )(call_tool)

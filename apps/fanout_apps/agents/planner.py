@@ -1,5 +1,6 @@
 """Planning a goal as stages. The plan is this run's output, so it is made only once."""
 
+import json
 from functools import partial
 from typing import Any
 
@@ -9,10 +10,13 @@ from fanout_apps.agents.llm.options import model_name
 from fanout_apps.agents.tools.coordination import TASK
 from fanout_apps.agents.tools.tool import as_text, with_field
 from fanout_apps.executions.start import check_stages
-from fanout_apps.fanouts.catalog import capabilities
+from fanout_apps.fanouts.catalog import offered_to
+from fanout_apps.fanouts.models import Capability
 from fanout_platform import Context, FanoutError
-from fanout_platform.contracts.executions import StartRequest
-from fanout_platform.contracts.insight import CapabilitiesRequest
+from fanout_platform.contracts.executions import Stage, StartRequest
+from fanout_platform.contracts.limits import did_you_mean
+from fanout_platform.data.summaries import clip
+from fanout_platform.tools.limit_keys import server_of
 from fanout_platform.workloads import Budget
 
 INSTRUCTIONS = """\
@@ -37,9 +41,14 @@ PLAN = with_field("stages", {"type": "array", "items": STAGE}, summary={"type": 
 
 async def run(goal: str, ctx: Context) -> Any:
     journal = await Journal.open(ctx)
-    catalog = await journal.query(capabilities, journal.backend.caller, CapabilitiesRequest())
-    shown = ("name", "description", "inputSchema")
-    offered = [{key: each.wire()[key] for key in shown} for each in catalog.capabilities]
+    offered = [
+        {
+            "name": row.name,
+            "description": row.description,
+            "inputSchema": json.loads(row.input_schema),
+        }
+        for row in await journal.query(_usable, journal.fanout.tenant_id)
+    ]
     agent = Agent(
         name="the planner",
         model=model_name(),
@@ -65,5 +74,26 @@ async def _accept(journal: Journal, plan: Any) -> dict[str, Any]:
     ]
     if stages:
         request = StartRequest.parse({"stages": stages}, by_name=False)
-        await journal.query(check_stages, journal.fanout.tenant_id, request.stages)
+        await journal.query(_check, journal.fanout.tenant_id, request.stages)
     return {"summary": as_text(plan.get("summary") or f"{len(stages)} stages"), "stages": stages}
+
+
+def _usable(tenant_id: int) -> list[Capability]:
+    """An MCP server's tool is among them only if the operator's file gives it to agents."""
+    rows = offered_to(tenant_id)
+    return [row for row in rows if row.read_only or not server_of(row.name, row.throttle.key)]
+
+
+def _check(tenant_id: int, stages: list[Stage]) -> None:
+    """Names come first, since a dispatch's own refusal would suggest tools that are withheld."""
+    usable = {row.name for row in _usable(tenant_id)}
+    for index, stage in enumerate(stages):
+        names = [each.capability_name for each in stage.tasks or []] or [stage.reduce or ""]
+        for name in names:
+            if name not in usable:
+                remedy = did_you_mean(name, usable) or "Use only those that are listed."
+                raise FanoutError(
+                    "unknown_capability",
+                    f"stages[{index}]: A plan has no capability {clip(name)!r}. {remedy}",
+                )
+    check_stages(tenant_id, stages)

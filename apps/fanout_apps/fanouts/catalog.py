@@ -161,7 +161,8 @@ def visible_to(tenant_id: int) -> QuerySet[Capability]:
 
 def offered_to(tenant_id: int) -> list[Capability]:
     globs = Organization.objects.get(tenants=tenant_id).capabilities
-    return [each for each in visible_to(tenant_id).order_by("name") if is_allowed(each.name, globs)]
+    rows = visible_to(tenant_id).select_related("throttle").order_by("name")
+    return [each for each in rows if is_allowed(each.name, globs)]
 
 
 def capabilities(caller: Caller, request: CapabilitiesRequest) -> Catalog:
