@@ -19,11 +19,13 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.tools import AgentDepsT
 
+from fanout_platform.pydantic_ai.arguments import Arguments
 from fanout_platform.pydantic_ai.fingerprints import fingerprint, opened
 from fanout_platform.pydantic_ai.metering import Metered
 from fanout_platform.pydantic_ai.steps import (
     Steps,
     refuse_endless_replay,
+    refuse_lookalike,
     running,
     state_of,
     warn_if_afresh,
@@ -83,9 +85,10 @@ class FanoutDurability(base.BaseDurabilityCapability[AgentDepsT]):
         """A run of an agent is known by what it was asked, so concurrent ones never swap steps."""
         if not (ctx := current_context()):
             return None
-        inputs = get_inputs()
-        asked = [inputs["prompt"], inputs["messages"], opened(inputs["deps"])]
+        inputs, arguments = get_inputs(), Arguments()
+        asked = [inputs["prompt"], inputs["messages"], opened(inputs["deps"]), arguments.steady()]
         key = fingerprint(ctx.run_id, ctx.place, self.name, asked)
+        refuse_lookalike(ctx, self.name, key, fingerprint(arguments.whole()))
         return str(UUID(fingerprint(key, state_of(ctx).take(key))))
 
     def get_default_conversation_id(self, run_id: str) -> str | None:

@@ -32,6 +32,7 @@ class AttemptState:
 
     agent_runs: set[str | None] = field(default_factory=set)
     earlier_runs: dict[str, set[str]] = field(default_factory=dict)  # by agent and place
+    arguments: dict[str, str] = field(default_factory=dict)  # of the first run with each key
     taken: dict[tuple[str, int], object] = field(default_factory=dict)
     unlimited_until: float = 0  # no budget was above the run when it last asked
 
@@ -126,6 +127,20 @@ def _identity(params: Any) -> list[Any]:
     return identity
 
 
+def refuse_lookalike(ctx: Context, agent: str, key: str, arguments: str) -> None:
+    """Runs with one key are matched by the order in which they start, so they must be equal.
+
+    The run fails even if its code catches this, since a replay might refuse the other of the two.
+    """
+    if state_of(ctx).arguments.setdefault(key, arguments) != arguments:
+        ctx.backend.interruption = refusal = Fail(
+            f"ambiguous_agent_run: Two runs of the agent {agent!r} differ only in what a replay "
+            "cannot tell apart, such as metadata, what a function holds, or the Agent itself. "
+            'Give each a name of its own, as in agent.run(prompt, run_id="first").'
+        )
+        raise refusal
+
+
 async def warn_if_afresh(ctx: Context, agent: str, agent_run: str | None) -> None:
     """Note which run of an agent this is, and say so if an earlier attempt had another in its turn.
 
@@ -142,8 +157,8 @@ async def warn_if_afresh(ctx: Context, agent: str, agent_run: str | None) -> Non
         state.earlier_runs[prefix] = set(earlier)
     if agent_run not in state.earlier_runs[prefix]:
         logger.warning(
-            "The agent %r has another prompt, history, deps or run_id than in an earlier attempt, "
-            "so it does not reuse that one's calls. Work out what varies in ctx.step.",
+            "The agent %r has another prompt, history, deps or other argument than in an earlier "
+            "attempt, so it does not reuse that one's calls. Work out what varies in ctx.step.",
             agent,
         )
 
@@ -161,7 +176,7 @@ async def refuse_endless_replay(ctx: Context, agent: str, agent_run: str | None)
     if len(earlier - state_of(ctx).agent_runs) > MOST_ABANDONED:
         ctx.backend.interruption = Fail(
             f"replay_mismatch: Each attempt gives the agent {agent!r} another prompt, history, "
-            f"deps or run_id, so it starts afresh and would never end. {REMEDY}"
+            f"deps or other argument, so it starts afresh and would never end. {REMEDY}"
         )
     elif agent_run not in earlier:
         name = f"{ctx.scope}{prefix} {ctx.attempt}"

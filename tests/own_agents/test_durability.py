@@ -9,7 +9,15 @@ from itertools import count
 
 import httpx2
 import pytest
-from pydantic_ai import Agent, DeferredToolResults, FunctionToolset, RunContext, UserError
+from pydantic_ai import (
+    Agent,
+    DeferredToolResults,
+    FunctionToolset,
+    PromptedOutput,
+    RunContext,
+    StructuredDict,
+    UserError,
+)
 from pydantic_ai.capabilities import HandleDeferredToolCalls, ModelFallback
 from pydantic_ai.exceptions import ModelAPIError
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
@@ -232,6 +240,84 @@ def test_concurrent_runs_keep_their_own_answers_when_they_start_in_another_order
 
     assert harness_for(job, lose_attempts=1).call("job") == ["0", "1", "2"]
     assert (len(model.asked), caplog.text) == (6, "")
+
+
+class Telling(Model):
+    """Answers with all that it was given besides the prompt."""
+
+    def __init__(self, name="priced"):
+        super().__init__(name=name)
+
+    def reply(self, messages, info):
+        self.asked.append(None)
+        given = f"{self.model_name} {info.instructions} {info.model_settings}"
+        return ModelResponse([TextPart(json.dumps({"given": given}))])
+
+
+def in_changing_order(ask, **options):
+    """The runs do not overlap, so nothing but their arguments tells them apart."""
+
+    async def job(ctx: Context):
+        ended = {word: asyncio.Event() for word in ("red", "blue")}
+        first = "red" if ctx.attempt == 1 else "blue"
+
+        async def one(word):
+            if word != first:
+                await ended[first].wait()
+            try:
+                return str((await ask(word)).output)
+            finally:
+                ended[word].set()
+
+        return list(map(str, await asyncio.gather(*map(one, ended), **options)))
+
+    return harness_for(job, lose_attempts=1).run("job")
+
+
+def shaped(word):
+    return PromptedOutput(StructuredDict({"type": "object", "description": word}))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        lambda word: {"instructions": word},
+        lambda word: {"output_type": shaped(word)},
+        lambda word: {"model": Telling(word)},
+        lambda word: {"model_settings": {"stop_sequences": [word], "timeout": time.time()}},
+        lambda word: {"spec": {"instructions": word}},
+    ],
+)
+def test_runs_that_differ_only_in_an_argument_keep_their_own_answers(arguments, caplog):
+    agent = agent_on(Telling())
+    red, blue = in_changing_order(lambda word: agent.run("go", **arguments(word))).output
+    assert ("red" in red, "blue" in blue) == (True, True)
+    assert "another prompt" not in caplog.text
+
+
+def test_runs_that_differ_only_in_an_override_keep_their_own_answers():
+    agent = agent_on(model := Telling())
+
+    async def ask(word):
+        with agent.override(instructions=word):
+            return await agent.run("go")
+
+    red, blue = in_changing_order(ask).output
+    assert ("red" in red, "blue" in blue, len(model.asked)) == (True, True, 2)
+
+
+@pytest.mark.parametrize("differ_in", ["closure", "agent"])
+def test_runs_that_a_replay_could_not_tell_apart_are_refused_unless_named(differ_in):
+    agent = agent_on(Telling())
+
+    def ask(word, **options):
+        if differ_in == "agent":
+            return agent_on(Telling(), instructions=word).run("go", **options)
+        return agent.run("go", instructions=lambda: word, **options)
+
+    assert "run_id=" in in_changing_order(ask, return_exceptions=True).error_reason
+    red, blue = in_changing_order(lambda word: ask(word, run_id=word)).output
+    assert ("red" in red, "blue" in blue) == (True, True)
 
 
 @pytest.mark.parametrize("is_steady", [True, False])
