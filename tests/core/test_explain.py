@@ -157,3 +157,13 @@ def test_a_workload_without_a_worker_is_named_with_its_own_remedy():
     detail, remedy = worded("no_worker", "agent.execution.specialist/audit", fanout="fan_1")
     assert detail == "No live worker can run the specialist of audit."
     assert "--workloads DIR" in remedy
+
+
+@pytest.mark.parametrize("key", ["tools files", "acme/prod tools files"])
+@pytest.mark.parametrize(
+    ("code", "option"), [("capability_limit", "concurrency"), ("rate_limited", "rate")]
+)
+def test_the_remedy_for_a_tools_limit_names_the_files_option(key, code, option):
+    facts = {"key": key, "concurrency": 1, "seconds": 1}
+    assert f"fanout.{option} of files in the --tools file" in worded(code, "files.read", **facts)[1]
+    assert "@capability" in worded(code, "docs.review", **facts)[1]

@@ -22,6 +22,7 @@ from fanout_apps.fanouts.transitions.claim import headroom
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.insight import ExplainRequest, Explanation, Reason, ReasonCode
 from fanout_platform.data.summaries import clip
+from fanout_platform.tools.limit_keys import server_of
 
 SHOWN_RUNS = 3
 
@@ -254,7 +255,7 @@ NO_WORKER_FOR_TASK = (
     "No live worker serves the queue of {capability}.",
     "Start one with the project's settings: python manage.py fanout worker",
 )
-QUEUE_LIMITS = {"capability_limit": "CONCURRENCY", "rate_limited": "RATE"}
+LIMIT_OPTIONS = {"capability_limit": "concurrency", "rate_limited": "rate"}
 NO_WORKER_FOR_EXECUTION = (
     "No live worker can run {capability}.",
     "Start one, with FANOUT_MODEL set if it needs a model, and --workloads DIR if it is of a "
@@ -272,11 +273,20 @@ def worded(code: ReasonCode, capability: str, **facts: Any) -> tuple[str, str]:
     if facts.get("on_hold"):
         whom = "" if facts.get("is_own") else " for every tenant"
         return ON_HOLD.format(whom=whom, **facts), lifting(facts["key"])
+    if (
+        code in LIMIT_OPTIONS
+        and not facts.get("wording")
+        and (server := server_of(capability, facts["key"]))
+    ):
+        option = f"fanout.{LIMIT_OPTIONS[code]} of {server} in the --tools file"
+        return detail.format(**facts), RAISE_OPTION.format(option=option)
     if (title := title_of(capability, facts.get("name"))) != capability:
         is_task = capability.startswith(DJANGO_TASKS)
         if code == "no_worker":
             detail, remedy = NO_WORKER_FOR_TASK if is_task else NO_WORKER_FOR_EXECUTION
-        elif is_task and code in QUEUE_LIMITS:
-            remedy = RAISE_OPTION.format(option=f"{QUEUE_LIMITS[code]} in the setting TASKS")
+        elif is_task and code in LIMIT_OPTIONS:
+            remedy = RAISE_OPTION.format(
+                option=f"{LIMIT_OPTIONS[code].upper()} in the setting TASKS"
+            )
         capability = f"The {title}" if detail.startswith("{capability}") else f"the {title}"
     return detail.format(capability=capability, **facts), remedy.format(**facts)
