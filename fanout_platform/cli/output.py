@@ -2,11 +2,13 @@
 
 import re
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fanout_platform.data import payloads
+from fanout_platform.data.invisible import invisible_in
 from fanout_platform.errors import FanoutError
 
 Lines = Iterator[str]
@@ -18,7 +20,15 @@ TIME = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)(?:\.\d+)?Z")
 
 
 def safe(text: str) -> str:
-    """One line, with what is unsafe spelled out as `\\n` or `\\x1b`."""
+    """One line for people, with all that they cannot see spelled out, except kinds of space."""
+    if text.isascii() and text.isprintable():
+        return text
+    unseen = (char for char in invisible_in(text) if unicodedata.category(char) != "Zs")
+    return text.translate({ord(char): ascii(char)[1:-1] for char in unseen})
+
+
+def safe_data(text: str) -> str:
+    """Only what is unsafe is spelled out, as `\\x1b`, so a file keeps its emoji and joiners."""
     return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fanout_platform.cli.output import safe, safe_json
+from fanout_platform.cli.output import safe, safe_data, safe_json
 from tests.support.processes import FANOUT
 from tests.support.waiting import eventually
 
@@ -74,6 +74,12 @@ def test_users_text_cannot_command_the_terminal(over_http, client, worker):
 def test_safe_text_has_no_controls_and_safe_json_keeps_its_value(text):
     assert not re.search("[\0-\x1f\x7f-\x9f]", safe(text) + safe_json(text))
     assert json.loads(safe_json(text).encode()) == text
+
+
+def test_invisible_characters_are_spelled_out_for_people_and_kept_in_files():
+    unseen = "\u3164\u034f\ufe0f\u200b\U000e0101\U000e0041"
+    assert safe(f"é\u00a0{unseen}😀") == f"é\u00a0{ascii(unseen)[1:-1]}😀"
+    assert json.loads(safe_json(unseen)) == safe_data(unseen) == unseen
 
 
 def test_a_tree_is_drawn(local, client, worker):

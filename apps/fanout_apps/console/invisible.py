@@ -3,11 +3,8 @@
 import json
 import re
 
-# Python calls these printable, and fonts draw nothing: fillers, joiners and variation selectors.
-BLANK = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
-    "\U000e0100-\U000e01ef]"
-)
+from fanout_platform.data.invisible import invisible_in
+
 # What a form sends back must stay as it is.
 MARKUP = re.compile(r"(<textarea\b.*?</textarea>|<option>.*?</option>|<[^>]*>)", re.S)
 
@@ -27,8 +24,4 @@ def with_visible_text(html: str) -> str:
 
 
 def _escapes(text: str, but: str) -> dict[int, str]:
-    return {
-        ord(char): json.dumps(char)[1:-1]
-        for char in set(text).difference(but)
-        if not char.isprintable() or BLANK.match(char)
-    }
+    return {ord(char): json.dumps(char)[1:-1] for char in invisible_in(text).difference(but)}

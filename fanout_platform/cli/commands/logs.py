@@ -1,6 +1,5 @@
 """`fanout logs`."""
 
-import re
 import time
 from typing import Annotated
 
@@ -11,7 +10,6 @@ from fanout_platform.cli.output import Lines, cell, remark, show, style
 from fanout_platform.contracts.logs import Logs
 
 POLL_SECONDS = 0.25
-DIRECTION_MARKS = re.compile("[\u061c\u200e\u200f]")  # `show` spells out the other controls
 
 Follow = Annotated[bool, Option("--follow", "-f", help="Print new lines until the run has ended.")]
 Since = Annotated[str | None, Option(help="start, or the nextSince of an earlier reply.")]
@@ -39,5 +37,5 @@ def logs(
 
 def _view(reply: Logs) -> Lines:
     for line in reply.lines:
-        text = DIRECTION_MARKS.sub(lambda mark: ascii(mark[0])[1:-1], line.text.expandtabs())
+        text = line.text.expandtabs()
         yield f"{cell(line.wire()['at'], 'at')}  #{line.attempt}  {line.level:7}  {text}"

@@ -11,7 +11,7 @@ from typing import IO, Any
 from fanout_platform.cli.files.layouts import Kept, Layout, Outcomes
 from fanout_platform.cli.files.sheets import Typed
 from fanout_platform.cli.files.spools import Spool
-from fanout_platform.cli.output import count, remark, safe
+from fanout_platform.cli.output import count, remark, safe_data
 from fanout_platform.data import payloads
 
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -70,7 +70,7 @@ def _copied_csv_cell(value: Any) -> str:
 
 def _as_text(value: Any) -> str:
     text = value if isinstance(value, str) else payloads.dumps(value)
-    return text if text.isprintable() else BETWEEN_BREAKS.sub(lambda found: safe(found[0]), text)
+    return text if text.isprintable() else BETWEEN_BREAKS.sub(lambda part: safe_data(part[0]), text)
 
 
 def _is_like_a_formula(text: str) -> bool:
