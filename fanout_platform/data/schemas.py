@@ -48,15 +48,20 @@ def check_input(schema: str, serialized: str, index: int, capability_name: str) 
 
 def first_mistake(schema: str, serialized: str) -> tuple[str, str] | None:
     """The field at which a value first misses a schema, and how. Both are given as JSON."""
-    value = payloads.loads(serialized)
-    if "\\ud" in serialized:  # the validator cannot read lone surrogates
-        value = json.loads(SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
     try:
-        _validator(schema).validate(value)
+        _validator(schema).validate(_readable(serialized))
     except jsonschema_rs.ValidationError as error:
         message = error.message if len(error.message) < 240 else f"…{error.message[-200:]}"
         return payloads.spell_path(error.instance_path), message
     return None
+
+
+def _readable(serialized: str) -> Any:
+    """The value with its lone surrogates replaced, because the validator cannot read them."""
+    value = payloads.loads(serialized)
+    if "\\ud" not in serialized:
+        return value
+    return json.loads(SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
 
 
 def why_invalid(schema: dict[str, Any]) -> str | None:
@@ -86,7 +91,7 @@ class _Format:
 
 @lru_cache(maxsize=1024)
 def _validator(text: str) -> Any:
-    schema = json.loads(text)
+    schema = _readable(text)
     unchecked = isinstance(schema, dict) and schema.get(OWN_PARSING)
     keywords: Any = None if unchecked else {"format": _Format}
     return jsonschema_rs.validator_for(schema, keywords=keywords, offline=True)

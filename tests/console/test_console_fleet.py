@@ -1,12 +1,15 @@
 """Capabilities with their dispatch form, holds, and remote workers."""
 
+import json
+import re
 from datetime import timedelta
+from html import unescape
 
 import pytest
 from django.db.models import F
 
 from fanout_apps.console.models import AuditRecord
-from fanout_apps.fanouts.models import Run, Worker
+from fanout_apps.fanouts.models import Capability, Run, Worker
 from fanout_apps.fanouts.transitions import holds, settle
 from fanout_apps.fanouts.transitions.settle import Kind, Setback
 from fanout_apps.tenants.accounts import Limits, create_tenant, set_limits
@@ -44,6 +47,7 @@ def test_a_capability_is_shown_whole_and_dispatched_from_its_schema(tenant, oper
     run = Run.all_tenants.get()
     assert (run.input, run.fanout.name) == ('{"seats":2,"name":"Ada"}', "By hand")
     assert "by console:operator" in page
+    assert f'capabilities/{key}/">own.work<' in read(operator, f"go/{run.public_id}")
     assert AuditRecord.objects.last().outcome == f"Dispatched {run.fanout}."
 
     read(visit("sibling", create_tenant("acme/test"), operate=True), DISPATCH[:-4] + "test", 404)
@@ -69,6 +73,31 @@ def test_any_schema_makes_a_form(tenant, operator, schema, typed, stored):
     add_remote_worker(tenant, "key", input_schema=schema)
     send(operator, DISPATCH, **typed)
     assert Run.all_tenants.get().input == stored
+
+
+def offer(tenant, properties):
+    """The schema is stored directly, since no remote worker may declare a lone surrogate."""
+    key, _ = add_remote_worker(tenant, "key")
+    Capability.objects.filter(id=key).update(input_schema=json.dumps({"properties": properties}))
+
+
+@pytest.mark.parametrize("odd", ["a\ud800", "a\0", "a\nb", " "])
+def test_a_form_offers_values_that_a_browser_could_not_send_back(tenant, operator, odd):
+    members = {"pick": {"enum": ["plain", odd]}, "note": {"type": "string", "default": odd}}
+    offer(tenant, members)
+    page = read(operator, DISPATCH)
+    assert "\0" not in page
+    chosen = unescape(re.findall('<option value="(.*?)"', page, re.S)[-1])
+    send(operator, DISPATCH, **{"input-pick": chosen})
+    assert {"note": odd} | json.loads(Run.all_tenants.get().input) == {"pick": odd, "note": odd}
+
+
+@pytest.mark.parametrize("odd", ["a\ud800", "a\0", "a\nb"])
+def test_an_object_whose_names_no_field_can_have_is_entered_as_json(tenant, operator, odd):
+    offer(tenant, {odd: {"type": "integer"}})
+    send(operator, DISPATCH, status=400, input=json.dumps({odd: "one"}))
+    send(operator, DISPATCH, input=json.dumps({odd: 1}))
+    assert json.loads(Run.all_tenants.get().input) == {odd: 1}
 
 
 def test_failures_and_times_are_of_the_viewers_own_runs(client, stranger, catalog, operator):

@@ -1,11 +1,13 @@
 """Forms that are made from a JSON Schema."""
 
+import re
 from typing import Any
 
 from django import forms
 from django.utils.text import capfirst
 
 from fanout_apps.console.actions.base import Fields
+from fanout_apps.console.invisible import visible
 from fanout_platform.data import payloads
 from fanout_platform.data.summaries import clip
 from fanout_platform.errors import FanoutError
@@ -17,6 +19,7 @@ INPUT_TYPES = {"date": "date", "time": "time"}  # by format
 ANNOTATIONS = ("title", "description", "default")
 ANY_JSON = 'Write JSON, such as "some text", 42 or {"go": true}.'
 MOST_FIELDS = 100  # a larger object is entered as JSON
+UNSENDABLE = re.compile("[\0\ud800-\udfff]")  # no browser sends these back
 
 
 class Entered(forms.CharField):
@@ -50,7 +53,9 @@ class Entered(forms.CharField):
     def _spelled(self, value: Any) -> str | None:
         if self.choices:
             return next((words for words, each in self.choices.items() if each == value), None)
-        return str(value) if self.is_text else payloads.dumps(value)
+        if not self.is_text:
+            return payloads.dumps(value)
+        return None if UNSENDABLE.search(str(value)) else str(value)
 
     def clean(self, value: Any) -> Any:
         if not (text := super().clean(value)):
@@ -74,8 +79,10 @@ def _choices(schema: Schema) -> dict[str, Any]:
     if schema.get("type") == "boolean":
         return {"Yes": True, "No": False}
     values = [schema["const"]] if "const" in schema else schema.get("enum", [])
-    are_words = all(each and isinstance(each, str) for each in values)
-    return {each if are_words else payloads.dumps(each): each for each in values}
+    are_words = all(
+        isinstance(each, str) and each.strip() and each.isprintable() for each in values
+    )
+    return {each if are_words else visible(payloads.dumps(each)): each for each in values}
 
 
 def _json_hint(schema: Schema) -> str:
@@ -115,7 +122,8 @@ class SchemaForm(forms.Form):
         root = initial["schema"]
         schema, nullable = _resolved(root, root)
         self.properties = {} if nullable else schema.get("properties", {})
-        if not 0 < len(self.properties) <= MOST_FIELDS:
+        # A browser would change a field's name that had a line break or a NUL.
+        if not (0 < len(self.properties) <= MOST_FIELDS and "".join(self.properties).isprintable()):
             self.properties = {}
             self.fields[self.noun] = Entered(
                 schema, capfirst(self.noun), required=bool(schema), nullable=nullable or not schema
