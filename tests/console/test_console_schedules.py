@@ -1,5 +1,7 @@
 import json
+import re
 from datetime import timedelta
+from urllib.parse import urlencode
 
 from django.db.models.functions import Now
 
@@ -7,6 +9,7 @@ from fanout_apps.console.models import AuditRecord
 from fanout_apps.schedules.firing import fire_due
 from fanout_apps.schedules.models import Schedule
 from fanout_apps.tenants.accounts import Limits, create_tenant, set_limits
+from fanout_platform import Client
 from tests.console.world import REVIEWING, buttons, read, report, send
 from tests.support.by_hand import tasks
 
@@ -56,6 +59,27 @@ def test_a_schedule_is_made_edited_paused_run_and_deleted(client, catalog, opera
     done = AuditRecord.objects.filter(refused=False).order_by("id")
     verbs = ["Create", "Edit", "Edit", "Pause", "Pause", "Run", "Resume", "Delete"]
     assert [each.action.split()[0] for each in done] == verbs
+
+
+def test_selected_schedules_alone_are_paused_resumed_and_deleted(client, catalog, operator):
+    namesakes = Client.local(create_tenant("acme/test").name)
+    for owner, name in [(client, "1"), (client, "b"), (client, "c"), (namesakes, "b")]:
+        owner.schedules.create(name, cron="30 2 * * *", dispatch={"tasks": tasks(1)})
+    client.schedules.pause("1")
+    ticked = re.findall('data-tick name="id" value="(.*?)"', read(operator, "schedules/"))[2:]
+    assert ticked == ["b in acme/prod", "1 in acme/prod"]
+
+    def press(verb):
+        address = f"act/{verb}-schedule/?{urlencode({'id': ticked}, doseq=True)}"
+        assert all(each in read(operator, address) for each in ticked)
+        banner = re.search(r"schedule: (\d.*?)\.", send(operator, address))[1]
+        return banner, [not each.next_at for each in Schedule.all_tenants.order_by("id")]
+
+    assert press("pause") == ("1 done, 1 unchanged", [True, True, False, False])
+    assert press("resume") == ("2 done", [False] * 4)
+    assert press("delete") == ("2 done", [False] * 2)
+    left = Schedule.all_tenants.order_by("id").values_list("name", "tenant__name")
+    assert list(left) == [("c", "acme/prod"), ("b", "acme/test")]
 
 
 def test_the_pages_tell_what_became_of_each_time(client, catalog, operator):
