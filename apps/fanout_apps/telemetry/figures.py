@@ -23,7 +23,7 @@ TITLES: dict[str, tuple[Unit, str]] = {
     "restart_longest_seconds": ("seconds", "Lost lease to next start, longest"),
     "overdue_fanouts": ("count", "Fan-outs past twice their expected time"),
     "unexplained_starts": ("count", "Attempts started without a cause"),
-    "checked_runs": ("count", "Runs checked for those"),
+    "checked_runs": ("count", "Runs checked for starts without a cause"),
     "fanouts": ("count", "Fan-outs"),
     "descendants": ("count", "Runs under one root"),
     "refusals": ("count", "Limit refusals"),
