@@ -85,6 +85,20 @@ def locked(*locks: tuple[Lock, int], patience: str | None = None) -> Iterator[No
 
 
 @contextmanager
+def planned_afresh() -> Iterator[None]:
+    """For statements in a transaction that may touch three rows or a million.
+
+    A prepared statement keeps the plan that it got for three, which is quadratic for a million.
+    """
+    connection = current().connection
+    usual, connection.prepare_threshold = connection.prepare_threshold, None
+    try:
+        yield
+    finally:
+        connection.prepare_threshold = usual
+
+
+@contextmanager
 def unless_locked() -> Iterator[None]:
     """Give up quietly on a transaction that ran out of patience."""
     try:

@@ -9,10 +9,12 @@ from django.db.models.functions import Now
 from fanout_apps.fanouts import ids, jobs
 from fanout_apps.fanouts.models import Fanout, Run
 from fanout_apps.fanouts.queries import job_records, merges
+from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.transitions import retry
 from fanout_apps.fanouts.transitions.sweep import sweep
 from fanout_platform import admin
 from fanout_platform.db.statements import query
+from fanout_platform.db.transactions import atomic
 from tests.support.by_hand import indexes, run_of
 from tests.support.refusals import refused
 
@@ -313,3 +315,32 @@ def test_more_failures_than_a_statement_has_parameters(client, hand, job, monkey
     keys = list(range(only.run, only.run + 2**16))
     monkeypatch.setattr(retry, "find_child_keys", lambda *_: keys)
     assert client.retry(fanout_id, run_ids=[run_of(only).public_id]).retried == 1
+
+
+def test_a_plan_for_a_small_job_is_not_kept_for_a_large_one(client, job, monkeypatch):
+    """Such a plan compares each run with every key."""
+    kept = set()
+
+    def noting(*arguments):
+        rows = query(*arguments)
+        kept.update(text for (text,) in query("SELECT statement FROM pg_prepared_statements", None))
+        return rows
+
+    fanout_id = job(3, last=True, max_parallel=1)
+    monkeypatch.setattr("fanout_platform.db.statements.query", noting)
+    for width in (2, 1) * 3:
+        client.update(fanout_id, max_parallel=width)
+        client.cancel(fanout_id)
+        client.retry(fanout_id)
+    starts = {name: SQL[name].partition("%")[0] for name in ("reopen", "renumber", "end_runs")}
+    assert kept
+    assert not [name for name in starts if any(text.startswith(starts[name]) for text in kept)]
+
+
+def test_reopened_runs_are_found_by_hash_however_many_they_are(job):
+    key = row(job(1)).get().id
+    with atomic():
+        query("SET LOCAL work_mem = '64kB'", None)
+        plan = query(f"EXPLAIN {SQL['gate_runs']}", {"fanout": key, "only": list(range(20_000))})
+    [condition] = [line for (line,) in plan if "SubPlan" in line and "'pending'" in line]
+    assert "hashed SubPlan" in condition

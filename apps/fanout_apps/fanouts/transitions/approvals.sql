@@ -1,11 +1,12 @@
 -- name: gate_runs
 -- Holds those of these new or reopened runs that need an approval, in the transaction that made
 -- them pending. A run that has needed one always does, whatever the catalog says by now.
+-- The innermost SELECT hides the number of keys, since PostgreSQL would not hash a long list.
 WITH gated AS (
     UPDATE fanout_run r SET status = 'waiting', wait_reason = 'awaiting_approval', wake_at = NULL
     FROM fanout_capability c
     WHERE r.id BETWEEN RUNS_OF(%(fanout)s::bigint)
-      AND (%(only)b::bigint[] IS NULL OR r.id IN (SELECT unnest(%(only)b::bigint[])))
+      AND (%(only)b::bigint[] IS NULL OR r.id IN (SELECT unnest((SELECT %(only)b::bigint[]))))
       AND (r.status = 'pending' OR r.wait_reason = 'delayed') AND c.id = r.capability_id AND (
         c.requires_approval
         OR EXISTS (SELECT FROM fanout_approval WHERE run_id = r.id AND before_start))

@@ -24,7 +24,7 @@ from fanout_platform.contracts.fanouts import FanoutRequest, Status
 from fanout_platform.contracts.limits import TIMED_OUT, UNSTARTED_OVER_BUDGET
 from fanout_platform.contracts.scheduling import STOPPED_EARLY
 from fanout_platform.db.statements import Query
-from fanout_platform.db.transactions import Lock, locked
+from fanout_platform.db.transactions import Lock, locked, planned_afresh
 from fanout_platform.errors import Unavailable
 
 # Runs are locked for moments, unless the host that is writing them froze.
@@ -57,7 +57,7 @@ def cancel(caller: Caller, request: CancelRequest) -> Status:
 
 def cancel_tree(caller: Caller, fanout: Fanout) -> bool:
     """Returns whether anything was left to cancel."""
-    with tree_lock(fanout.root_id):
+    with tree_lock(fanout.root_id), planned_afresh():
         if flagged := flag(fanout, Fanout.Stop.CANCELLED):
             events.record_action(caller, "cancelled", fanout)
     finish_stopping(fanout.root_id)
@@ -90,7 +90,7 @@ def resume(caller: Caller, request: FanoutRequest) -> Status:
 def set_paused(caller: Caller, fanout: Fanout, paused: bool) -> bool:
     """Returns whether that changed anything."""
     others = fanout.subtree().exclude(paused=paused)
-    with tree_lock(fanout.root_id):
+    with tree_lock(fanout.root_id), planned_afresh():
         changing = in_lock_order(others.filter(ended_at=None) if paused else others)
         if changed := changing.update(paused=paused):
             events.record_action(caller, "paused" if paused else "resumed", fanout)
@@ -131,7 +131,7 @@ def end_children(
     while keys := sorted(set(keys).intersection(unfinished.values_list("id", flat=True))):
         if time.monotonic() > deadline:
             raise Unavailable("runs_locked", f"{len(keys)} of these runs are locked. Try again.")
-        with tree_lock(fanout.root_id):
+        with tree_lock(fanout.root_id), planned_afresh():
             ended = _end_runs(keys, status, reason)
             if ended and on_ended:
                 on_ended(ended)
@@ -172,7 +172,8 @@ def end_stopped_runs(root_key: int, patience: str | None = None) -> tuple[int, i
     with tree_lock(root_key, patience):
         # One reason at a time, since a second statement would lock fan-outs out of order.
         for reason, keys in SQL.rows("stopped_runs", StoppedRuns, root=root_key)[:1]:
-            due, ended = len(keys), end_runs(keys, reason)
+            with planned_afresh():
+                due, ended = len(keys), end_runs(keys, reason)
         if ids.is_job(root_key) and not due:
             SQL.run("end_idle_job", root=root_key)
     return due, ended

@@ -29,6 +29,7 @@ from fanout_apps.fanouts.transitions.control import (
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.control import Retried, RetryOptions, RetryRequest
 from fanout_platform.data import payloads
+from fanout_platform.db.transactions import planned_afresh
 from fanout_platform.errors import Conflict, not_found
 
 
@@ -48,7 +49,7 @@ def reopen(caller: Caller, target: Fanout, request: RetryOptions, keys: list[int
     """Retry a fan-out at any depth, or only some of its children. Returns how many runs reopen."""
     # Runs below a failed one must have ended before they can be reopened.
     finish_stopping(target.root_id)
-    with tree_lock(target.root_id):
+    with tree_lock(target.root_id), planned_afresh():
         locked = in_lock_order(_within_reach(target, keys, deep=request.deep))
         tree = {each.id: each for each in locked.order_by("depth", "id")}
         if not tree:  # it has just been pruned

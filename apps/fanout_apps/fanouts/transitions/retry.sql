@@ -17,7 +17,7 @@ WITH chosen AS (
         place = NULL, cause = NULL, summary = NULL, started_at = NULL, completed_at = NULL,
         output_bytes = NULL, output = CASE WHEN delegated_to IS NOT NULL THEN output END,
         position = r.id - FIRST_RUN_OF(r.fanout_id)
-    FROM chosen WHERE r.id = chosen.id
+    WHERE id = ANY(%(keys)b::bigint[])
 ), logged AS (
     INSERT INTO fanout_event (tenant_id, fanout_id, run_id, kind, attempts)
     SELECT %(tenant)s, %(fanout)s, id, 'agent.run.retried', attempts FROM chosen WHERE attempts > 0

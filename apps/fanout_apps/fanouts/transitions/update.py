@@ -27,6 +27,7 @@ from fanout_platform.contracts.control import UpdateRequest
 from fanout_platform.contracts.fanouts import Status
 from fanout_platform.contracts.limits import UNSTARTED_OVER_BUDGET
 from fanout_platform.contracts.scheduling import Scheduling
+from fanout_platform.db.transactions import planned_afresh
 from fanout_platform.errors import Conflict, FanoutError
 
 CHANGEABLE = ("maxParallel", "priority", "maxCostUsd", "timeoutSeconds", "startAt")
@@ -36,7 +37,7 @@ updated = Signal()
 
 
 def update(caller: Caller, request: UpdateRequest) -> Status:
-    with tree_lock(find_fanout(request.fanout_id).root_id):
+    with tree_lock(find_fanout(request.fanout_id).root_id), planned_afresh():
         change = Update(request)
         before = _settings(change.fanout)
         change.carry_out()
