@@ -3,6 +3,7 @@
 import codecs
 import gc
 import shlex
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -143,7 +144,7 @@ def map_file(
             client = stack.enter_context(connect(tenant))
             entry = find_capability(client.capabilities(), capability)
             retry_for_longer(client)
-            _collect_garbage_seldom()
+            _tune_interpreter()
             inputs.take(read_records(document, form, asking or entry.input_schema, dialect), entry)
         if not inputs.count:
             raise invalid(f"{document.name} has no records.")
@@ -152,10 +153,12 @@ def map_file(
     exit_by(status)
 
 
-def _collect_garbage_seldom() -> None:
-    """Records come in pages of thousands, and each collection would walk them all for nothing."""
+def _tune_interpreter() -> None:
+    # Records come in pages of thousands, and each collection would walk them all for nothing.
     gc.freeze()
     gc.set_threshold(50_000)
+    # The thread that sends needs the GIL after each round trip, or the workers run dry.
+    sys.setswitchinterval(0.0005)
 
 
 def _prompt_of(
