@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fanout_apps.tenants.accounts import Limits, set_limits
-from tests.console.world import HOSTILE, REVIEWING, populate, report
+from tests.console.world import HOSTILE, REVIEWING, populate, report, review
 from tests.support.fixtures import CAPABILITIES
 from tests.support.waiting import eventually
 
@@ -95,8 +95,15 @@ def test_hostile_text_is_inert_and_a_lost_server_is_announced(
     page.get_by_role("button", name="Show all").click()
     expect(page.locator("#input")).to_contain_text("the end")
 
+    page.set_viewport_size({"width": 390, "height": 700})  # a phone
+    wide = client.dispatch([review("a")] * 50, wait_seconds=60).fanout_id
+    page.goto(f"/admin/go/{wide}")
+    sideways = page.locator("#children .c-scroll").evaluate("e => e.scrollWidth - e.clientWidth")
+    assert (sideways, page.locator("#timeline").bounding_box()["height"] < 700) == (0, True)
+
     page.goto("/admin/metrics/?window=6+h")
     expect(page.locator("#charts")).to_contain_text("6 h ago")
+    expect(page.get_by_text("bars of runs are estimates")).to_be_visible()
 
     page.goto("/admin/")
     expect(page.locator("#charts")).to_contain_text("Runs completed")
