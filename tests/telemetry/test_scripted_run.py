@@ -123,7 +123,7 @@ def test_each_figure_equals_its_known_value(processes, server, api_key, client, 
     assert found == pytest.approx(known)
     assert {each.name for each in metrics.figures} == set(TITLES)
     unhealthy = {each.name for each in metrics.figures if each.healthy is False}
-    assert (unhealthy, metrics.healthy) == ({"refusals"}, False)  # the outputs are small
+    assert (unhealthy, metrics.healthy) == ({"saved_ratio", "refusals"}, False)
 
     stranger = Client.local(create_tenant("other/prod").name).metrics()
     assert stranger.healthy
