@@ -91,7 +91,6 @@ def _scores(space: Space, vector: Vector, text: str, count: int) -> dict[UUID, f
     """Both searches name candidates, and each of those is then judged on both counts."""
     with atomic(savepoint=False):
         nearest = spaces.nearest(space, vector, count)
-        SQL.run("prefer_indexes")
         wording = words.look_up(space.tenant_id, text)
         candidates = SQL.rows(
             "candidates",

@@ -20,7 +20,3 @@ FROM unnest(%(digests)s::uuid[]) wanted(digest), LATERAL (
     SELECT -(vector <#> (SELECT %(vector)s::halfvec)) AS cosine FROM fanout_recall_embedding
     WHERE space_id = %(space)s AND digest = wanted.digest OFFSET 0
 ) e
-
--- name: prefer_indexes
--- The planner cannot know how rare a term is, and would read the whole table for it.
-SELECT set_config('enable_seqscan', 'off', true) AS setting

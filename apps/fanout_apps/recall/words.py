@@ -89,6 +89,8 @@ def store(tenant_id: int, summaries: Mapping[UUID, str]) -> None:
 
 
 def look_up(tenant_id: int, query: str) -> Wording:
+    """Call it in a transaction."""
+    SQL.run("tune_search")
     names, words = names_in(query)[:MOST_NAMES], _words_in(query)[:MOST_WORDS]
     *terms, together = SQL.rows(
         "holders", Term, tenant=tenant_id, names=names, words=words, most=MOST_HOLDERS

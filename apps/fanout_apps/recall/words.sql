@@ -15,6 +15,12 @@ FROM json_to_recordset(%(summaries)s::json) given(digest uuid, words text[], nam
 WHERE NOT EXISTS (
     SELECT FROM fanout_recall_terms WHERE tenant_id = %(tenant)s AND digest = given.digest)
 
+-- name: tune_search
+-- The planner cannot know how rare a term is, and would read the whole table for it. A common term
+-- is sampled, since listing all that have it takes five times as long.
+SELECT set_config('enable_seqscan', 'off', true) AS by_index,
+    set_config('gin_fuzzy_search_limit', '1000', true) AS sampled
+
 -- name: holders
 -- Some summaries for each of a query's terms, and last some that have all of its names, since two
 -- names may each be common and yet meet only once.
