@@ -11,7 +11,7 @@ import pytest
 pytest_plugins = ["tests.support.fixtures", "tests.support.stores"]
 
 TESTS = Path(__file__).parent
-# A test in one of these folders is marked as quick, unless it asks for one of these fixtures.
+# A test in these folders is marked as quick, unless it has a slow fixture or is among the longest.
 QUICK_FOLDERS = [TESTS / name for name in ("core", "replays", "testing", "workloads")]
 SLOW_FIXTURES = {"processes", "worker"}
 # These take longest, so a parallel run starts them first.
@@ -65,7 +65,8 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_itemcollected(item):
-    if is_in_quick_folder(item.path) and SLOW_FIXTURES.isdisjoint(item.fixturenames):
+    is_slow = item.path.name in LONGEST_FILES or not SLOW_FIXTURES.isdisjoint(item.fixturenames)
+    if is_in_quick_folder(item.path) and not is_slow:
         item.add_marker("quick")
 
 
