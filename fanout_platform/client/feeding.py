@@ -24,7 +24,7 @@ from fanout_platform.contracts.jobs import (
 )
 from fanout_platform.contracts.limits import UNSTARTED_OVER_BUDGET
 from fanout_platform.contracts.runs import Result
-from fanout_platform.data import payloads
+from fanout_platform.data.payloads import Verbatim
 from fanout_platform.errors import Conflict, FanoutError
 
 LINGER_SECONDS = 0.01  # the most that an input waits for others to share its page
@@ -154,7 +154,7 @@ class Feeder:
 
     async def _send(self, texts: list[str], *, last: bool) -> None:
         """With no inputs, it only tells the job that its caller is still there."""
-        values = list(map(payloads.loads, texts))
+        values = list(map(Verbatim, texts))
         request = AppendRequest(fanout_id=self.fanout_id, inputs=values, start=self.sent, last=last)
         reply = await self._call(APPEND, request)
         self._inputs.drop(reply.accepted)

@@ -12,6 +12,7 @@ from pydantic.alias_generators import to_camel
 from fanout_platform.contracts.base import EVENT_STREAM, TOTAL_HEADER, Operation, R, Request
 from fanout_platform.contracts.watching import ERROR_EVENT
 from fanout_platform.data import payloads
+from fanout_platform.data.payloads import Verbatim
 from fanout_platform.errors import FanoutError, Unavailable, from_problem
 
 CODES_OF_PROXIES = {413: "too_large", 429: "rate_limited"}
@@ -38,8 +39,10 @@ def _segment(value: str) -> str:
 
 
 def _body(fields: dict[str, Any]) -> bytes:
+    if (inputs := fields.get("inputs")) and type(inputs[0]) is Verbatim:  # a page from `imap`
+        fields["inputs"] = Verbatim.list_of(each.text for each in inputs)
     try:
-        body = payloads.dumps(fields).encode()
+        body = payloads.dumps_fields(fields).encode()
     except (TypeError, ValueError, RecursionError):
         name_the_unfit(fields)
         raise

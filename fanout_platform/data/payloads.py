@@ -3,7 +3,8 @@
 import json
 import math
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 from fanout_platform.data.summaries import clip
 from fanout_platform.errors import FanoutError, LimitExceeded
@@ -39,6 +40,17 @@ class Unfit(ValueError):
         return FanoutError(code, f"{what} {self.verdict} at {place}: {self.cause}.")
 
 
+@dataclass(slots=True)
+class Verbatim:
+    """A value that is already in its stored form, and is passed on without being parsed."""
+
+    text: str
+
+    @classmethod
+    def list_of(cls, texts: Iterable[str]) -> Self:
+        return cls(f"[{','.join(texts)}]")
+
+
 def dumps(value: Any, *, as_input: bool = True) -> str:
     """Compact JSON that is valid UTF-8, because lone surrogates are written as escapes.
 
@@ -52,6 +64,17 @@ def dumps(value: Any, *, as_input: bool = True) -> str:
 
         text = _encoder.encode(json_form(value, as_input=as_input))
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def dumps_fields(fields: dict[str, Any]) -> str:
+    """As `dumps`, for a message whose fields may be `Verbatim`."""
+    if Verbatim not in map(type, fields.values()):
+        return dumps(fields)
+    members = (
+        f'"{name}":{value.text if type(value) is Verbatim else dumps(value)}'
+        for name, value in fields.items()
+    )
+    return f"{{{','.join(members)}}}"
 
 
 def loads(stored: str) -> Any:
@@ -84,6 +107,8 @@ def serialize(value: Any, what: str, max_bytes: int, *, as_input: bool = False) 
 
 def serialize_input(value: Any, field: str) -> str:
     """As `serialize`, for a value that a capability must get back whole."""
+    if type(value) is Verbatim:
+        return value.text
     return serialize(value, field, MAX_INPUT_BYTES, as_input=True)
 
 

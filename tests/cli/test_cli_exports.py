@@ -31,12 +31,13 @@ def outcome(index=0, output=None, value=None, columns=None, error=None):
         index=index,
         capability_name="shop.item",
         status="failed" if error else "completed",
+        input=value,
         output=output,
         error_reason=error,
         attempts=1,
         cost_usd=0,
     )
-    return run, value, columns
+    return run, columns
 
 
 @pytest.fixture

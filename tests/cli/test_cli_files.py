@@ -44,7 +44,7 @@ def checked(tmp_path_factory):
         entry = CatalogEntry.model_construct(name="shop.item", input_schema=wanted)
         with Inputs() as inputs:
             inputs.take(read_records(document, None, schema, Dialect(**dialect)), entry)
-            return list(inputs)
+            return [(json.loads(text), columns) for text, columns in inputs]
 
     return checked
 

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from fanout_apps.fanouts import traffic
-from fanout_apps.fanouts.queries.results import Verbatim
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.base import Operation, Reply, Request, Role
 from fanout_platform.data import payloads
+from fanout_platform.data.payloads import Verbatim
 from fanout_platform.errors import FanoutError, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -28,14 +28,8 @@ SPOOLED_FROM = 512 * payloads.KB
 def encode(fields: dict[str, Any]) -> str:
     records = fields.get("records", ())  # a page of a job's
     if any(Verbatim in map(type, each.values()) for each in records):
-        fields = fields | {"records": Verbatim(f"[{','.join(map(encode, records))}]")}
-    if Verbatim not in map(type, fields.values()):
-        return payloads.dumps(fields)
-    members = (
-        f'"{name}":{value.text if type(value) is Verbatim else payloads.dumps(value)}'
-        for name, value in fields.items()
-    )
-    return f"{{{','.join(members)}}}"
+        fields = fields | {"records": Verbatim.list_of(map(encode, records))}
+    return payloads.dumps_fields(fields)
 
 
 def serialize(

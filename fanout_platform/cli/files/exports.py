@@ -105,8 +105,8 @@ class _Draft:
 
 
 def _as_json(outcomes: Outcomes) -> Iterator[str]:
-    for result, value, columns in outcomes():
-        record: dict[str, Any] = {"record": result.index + 1, **result.wire(), "input": value}
+    for result, columns in outcomes():
+        record: dict[str, Any] = {"record": result.index + 1, **result.wire()}
         if columns:
             record["columns"] = columns
         yield safe_json(record)

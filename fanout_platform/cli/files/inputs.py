@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from operator import itemgetter
 from typing import Any, Self
 
 from fanout_platform.cli.files.columns import Dialect, Schema
@@ -19,8 +18,8 @@ from fanout_platform.errors import FanoutError
 
 NUMBER_LINE = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*$", re.ASCII | re.MULTILINE)
 
-# An input, and the cells of its row that are copied to its result.
-Checked = tuple[Any, Mapping[str, Any] | None]
+# An input's JSON, and the cells of its row that are copied to its result.
+Checked = tuple[str, Mapping[str, Any] | None]
 
 
 def read_records(
@@ -78,7 +77,7 @@ class Inputs:
             if not self.first or self.count < self.first:
                 self.count, self.size = self.file_count, self.file_size
                 self._digest.update(f"{text}\n".encode())
-                self._spool.append((value, columns))
+                self._spool.append((text, columns))
 
     @property
     def digest(self) -> str:
@@ -87,8 +86,8 @@ class Inputs:
     def __iter__(self) -> Iterator[Checked]:
         return iter(self._spool)
 
-    def values(self) -> Iterator[Any]:
-        return map(itemgetter(0), self._spool)
+    def values(self) -> Iterator[payloads.Verbatim]:
+        return (payloads.Verbatim(text) for text, _ in self._spool)
 
     def __enter__(self) -> Self:
         return self

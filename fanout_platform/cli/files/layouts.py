@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 from fanout_platform.contracts.runs import Result
 
-# A record's result, its input, and the cells that are copied from its row.
-Outcome = tuple[Result, Any, Mapping[str, Any] | None]
+# A record's result, and the cells that are copied from its row.
+Outcome = tuple[Result, Mapping[str, Any] | None]
 # Gives every outcome in the file's order, each time that it is called.
 Outcomes = Callable[[], Iterable[Outcome]]
 # What is kept of an outcome until the table is written.
@@ -76,12 +76,12 @@ class CapabilityLayout:
         self.copies, self.input, self.output = Copies(), Part("input"), Part("output")
 
     def keep(self, outcome: Outcome) -> Kept:
-        run, value, columns = outcome
+        run, columns = outcome
         self.copies.see(columns)
-        self.input.see(value)
+        self.input.see(run.input)
         self.output.see(run.output)
         last = run.error_reason, run.attempts, run.cost_usd, run.run_id, run.fanout_id
-        return run.index + 1, run.status, columns, value, run.output, last
+        return run.index + 1, run.status, columns, run.input, run.output, last
 
     def titles(self) -> list[str]:
         first = ["record", "status"]
@@ -102,7 +102,7 @@ class PromptLayout:
         self.copies, self.answer = Copies(), Part("result", fields)
 
     def keep(self, outcome: Outcome) -> Kept:
-        run, _, columns = outcome
+        run, columns = outcome
         answer = run.output["result"] if run.status == "completed" else None
         self.copies.see(columns)
         self.answer.see(answer)

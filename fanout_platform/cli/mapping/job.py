@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from fanout_platform.contracts.fanouts import WorkOptions
 from fanout_platform.contracts.insight import Catalog, CatalogEntry
 from fanout_platform.contracts.limits import did_you_mean
 from fanout_platform.contracts.runs import Result
+from fanout_platform.data import payloads
 from fanout_platform.errors import Conflict, FanoutError, NotFound
 
 UNSENT = "unsent: the job had stopped before this record"
@@ -124,9 +125,12 @@ class MapJob:
 
     def _outcomes(self) -> Iterator[Outcome]:
         """One for each record, in the file's order, also if the job stops before the last."""
+        rows = iter(self.inputs)
         # The results come first in each pair, so that the job is read to its very end.
-        for run, row in zip(chain(self._results(), self._unsent()), self.inputs, strict=False):
-            yield run, *row
+        for run, (_, columns) in zip(self._results(), rows, strict=False):
+            yield run, columns
+        for index, (text, columns) in enumerate(rows, self.listing.count):
+            yield self._unsent(index, text), columns
 
     def _results(self) -> Iterator[Result]:
         """The first call follows the job. Later ones read it again, which spares a copy on disk."""
@@ -144,20 +148,21 @@ class MapJob:
                 if error.code != "job_stopped":
                     raise
 
-    def _unsent(self) -> Iterator[Result]:
-        fields: dict[str, Any] = {"run_id": None, "label": None, "output": None}
-        fields |= {"started_at": None, "completed_at": None}
-        for index in range(self.listing.count, self.inputs.count):
-            yield Result.model_construct(
-                **fields,
-                fanout_id=self.job.fanout_id,
-                index=index,
-                capability_name=self.capability,
-                status="cancelled",
-                error_reason=UNSENT,
-                attempts=0,
-                cost_usd=0.0,
-            )
+    def _unsent(self, index: int, text: str) -> Result:
+        empty: dict[str, Any] = dict.fromkeys(
+            ["run_id", "label", "output", "started_at", "completed_at"]
+        )
+        return Result.model_construct(
+            **empty,
+            fanout_id=self.job.fanout_id,
+            index=index,
+            capability_name=self.capability,
+            status="cancelled",
+            input=payloads.loads(text),
+            error_reason=UNSENT,
+            attempts=0,
+            cost_usd=0.0,
+        )
 
     @contextmanager
     def _showing_progress(self) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """Whole records of runs: one, a part of one, or all of a fan-out's as a stream."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,14 +22,6 @@ from fanout_platform.errors import not_found
 
 HEAVY_BYTES = payloads.MB
 VERBATIM_FROM = 16 * payloads.KB  # a shorter text is encoded faster with the rest of its reply
-
-
-@dataclass(frozen=True)
-class Verbatim:
-    """A stored payload that goes out as it is. Parsed, it could take twenty times the memory, and
-    every other thread would wait meanwhile."""
-
-    text: str
 
 
 class RunRow(NamedTuple):
@@ -123,8 +114,9 @@ def _whole_record(row: RunRow) -> Result:
 
 
 def _payload(stored: str) -> Any:
+    """Parsed, a large one could take twenty times the memory and hold up every other thread."""
     if len(stored) >= VERBATIM_FROM and operations.is_serving():
-        return Verbatim(stored)
+        return payloads.Verbatim(stored)
     return payloads.loads(stored)
 
 
