@@ -134,6 +134,18 @@ def test_a_raised_budget_lets_a_tree_that_ran_out_go_on(client, start, hand):
     hand.dispatch(spender, 1, "more")
 
 
+def test_a_raised_budget_queues_runs_that_a_retry_had_reopened(client, start, hand):
+    root = start(2, max_cost_usd=1)
+    hand.fail(hand.claim())
+    client.retry(root)
+    [spender] = hand.claim(1)
+    hand.spend(spender, 1)
+    sweep()
+    assert client.status(root).failed_children == 1
+    assert client.update(root, max_cost_usd=2).failed_children == 0
+    assert indexes(hand.claim()) == [1]
+
+
 def test_a_raised_budget_keeps_the_approvals_of_runs_that_started(client, start, hand):
     Capability.objects.filter(name="test.echo").update(requires_approval=True)
     root = start(2, max_cost_usd=1)

@@ -13,7 +13,7 @@ from django.dispatch import Signal
 from fanout_apps.fanouts import events
 from fanout_apps.fanouts.models import Fanout, Run
 from fanout_apps.fanouts.queries.lookups import find_fanout
-from fanout_apps.fanouts.queries.status import read_status, scheduling
+from fanout_apps.fanouts.queries.status import read_status, scheduling, status_of
 from fanout_apps.fanouts.statements import SQL, database_time
 from fanout_apps.fanouts.transitions.control import (
     announce_tree,
@@ -37,8 +37,9 @@ updated = Signal()
 
 
 def update(caller: Caller, request: UpdateRequest) -> Status:
-    with tree_lock(find_fanout(request.fanout_id).root_id), planned_afresh():
-        change = Update(request)
+    fanout = find_fanout(request.fanout_id)
+    with tree_lock(fanout.root_id), planned_afresh():
+        change = Update(fanout, request)
         before = _settings(change.fanout)
         change.carry_out()
         after = _settings(fanout := find_fanout(request.fanout_id))
@@ -52,7 +53,8 @@ def update(caller: Caller, request: UpdateRequest) -> Status:
         announce_tree(fanout.root_id)
     if request.max_cost_usd or request.timeout_seconds:  # a lower one may have been passed already
         finish_stopping(fanout.root_id)
-    return read_status(request.fanout_id)
+        return read_status(request.fanout_id)
+    return status_of(fanout)
 
 
 def _settings(fanout: Fanout) -> dict[str, Any]:
@@ -62,21 +64,20 @@ def _settings(fanout: Fanout) -> dict[str, Any]:
 class Update:
     """One update, with the rows that it changes locked. It needs the tree's lock."""
 
-    def __init__(self, request: UpdateRequest) -> None:
+    def __init__(self, fanout: Fanout, request: UpdateRequest) -> None:
         self.request = request
-        self.fanout = find_fanout(request.fanout_id)
         self.moves_start = request.start_at is not None or request.delay_seconds is not None
-        still_open = self.fanout.subtree().filter(ended_at=None)
+        still_open = fanout.subtree().filter(ended_at=None)
         # An execution's maxParallel is that of its stages.
-        limited = still_open.filter(depth=max(self.fanout.depth, 1))
+        limited = still_open.filter(depth=max(fanout.depth, 1))
         over_budget = still_open.filter(stop_reason=Fanout.Stop.BUDGET_EXCEEDED)
         self.limited = _keys(limited) if request.max_parallel else []
         self.over_budget = _keys(over_budget) if request.max_cost_usd else []
         # Runs come before fan-outs in the order of locks.
-        moved = [self.fanout.id] if self.moves_start else []
+        moved = [fanout.id] if self.moves_start else []
         SQL.run("lock_unfinished", fanouts=sorted({*self.limited, *self.over_budget, *moved}))
         self.open = in_lock_order(still_open)
-        self.fanout.refresh_from_db()
+        self.fanout = find_fanout(request.fanout_id)  # as it is under the locks
         self.now = database_time()
 
     def carry_out(self) -> None:
@@ -144,7 +145,7 @@ class Update:
         relieved = Fanout.objects.filter(id__in=self.over_budget, ended_at=None, stop_reason=None)
         for each in relieved.filter(failed__gt=0):
             runs = Run.objects.filter(id__range=each.run_keys)
-            if keys := _keys(runs.filter(attempts=0, error=UNSTARTED_OVER_BUDGET)):
+            if keys := _keys(runs.filter(started_at=None, error=UNSTARTED_OVER_BUDGET)):
                 requeue(each, keys, each.root)
 
     def _save(self, **fields: Any) -> None:
