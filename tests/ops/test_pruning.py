@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from django.db.models.functions import Now
@@ -82,6 +82,17 @@ def test_an_idempotency_key_keeps_its_promise(client, finished, rewind):
     assert admin.prune("1h").trees == 1
     finished(idempotency_key="order-8")
     assert admin.prune("0s", forget_keys=True).trees == 1
+
+
+def test_the_key_of_delayed_work_counts_from_its_start(client, finished):
+    keyed, now = finished(idempotency_key="order-9"), datetime.now(UTC)
+    start = now - timedelta(hours=2)
+    Fanout.all_tenants.update(created_at=now - timedelta(days=2), start_at=start, ended_at=start)
+    assert admin.prune("1h").kept_for_keys == 1
+    assert client.dispatch(tasks(2), idempotency_key="order-9").fanout_id == keyed
+    # Work that was cancelled long before its start is not kept until then.
+    Fanout.all_tenants.update(start_at=now + timedelta(days=9), ended_at=now - timedelta(hours=25))
+    assert admin.prune("1h").trees == 1
 
 
 def test_a_retry_that_comes_first_keeps_its_tree(client, tenant, hand):

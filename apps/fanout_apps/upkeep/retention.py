@@ -82,7 +82,8 @@ class Pruning:
     def _old_fanouts(self, tenant_key: int) -> Iterator[Fanout]:
         """Keys rise with time, so the walk can end where the young ones begin."""
         fanouts = Fanout.all_tenants.filter(tenant_id=tenant_key).order_by("id")
-        rows = fanouts.only("root", "created_at", "ended_at", "descendants", "idempotency_key")
+        times = ("created_at", "start_at", "ended_at")
+        rows = fanouts.only("root", "descendants", "idempotency_key", *times)
         after, size = 0, FIRST_PAGE
         while page := list(rows.filter(id__gt=after)[:size]):
             yield from page
@@ -93,7 +94,8 @@ class Pruning:
     def _may_go(self, fanout: Fanout) -> bool:
         if fanout.id != fanout.root_id or not fanout.ended_at or fanout.ended_at >= self.cutoff:
             return False
-        since = fanout.ended_at if fanout.is_job else fanout.created_at
+        began = min(fanout.start_at or fanout.created_at, fanout.ended_at)
+        since = fanout.ended_at if fanout.is_job else began
         key, promised = fanout.idempotency_key, since > self.now - KEY_LIFETIME
         if key and promised and not (self.forget_keys or key.startswith(AUTOMATIC_KEY)):
             self.counts["kept_for_keys"] += 1
