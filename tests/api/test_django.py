@@ -9,6 +9,8 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from asgiref.sync import async_to_sync
+from django.test import AsyncClient
 from rest_framework.test import APIClient
 
 from fanout_apps.fanouts.models import Fanout
@@ -44,6 +46,18 @@ def test_api_client_dispatches_waits_and_streams(api_key, catalog):
     assert [json.loads(line)["input"] for line in lines] == [1, 2]
     array = api.get(f"{path}/results", {"format": "json"}).getvalue()
     assert json.loads(array) == list(map(json.loads, lines))
+
+
+def test_results_stream_under_a_projects_own_asgi_server(api_key, client, catalog):
+    """Django reads the whole of a body that is not async into memory before it sends any."""
+    path = f"/v1/fanouts/{client.dispatch(tasks(1, 2)).fanout_id}/results?format=json"
+
+    async def read():
+        response = await AsyncClient().get(path, headers={"Authorization": f"Bearer {api_key}"})
+        assert response.is_async
+        return b"".join([chunk async for chunk in response])
+
+    assert [each["input"] for each in json.loads(async_to_sync(read)())] == [1, 2]
 
 
 def test_api_client_meets_the_same_guards(tenant, catalog):

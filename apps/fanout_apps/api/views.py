@@ -123,10 +123,12 @@ class OperationView(BaseView):
         caller, operation = cast(Caller, request.auth), self.operations[str(request.method)]
         asked = parse_request(operation, request, in_path)
         answer = invoke(caller, operation, asked)
+        on_a_loop = isinstance(request._request, ASGIRequest)
         if isinstance(answer, Live):
-            return event_stream(caller, answer, on_a_loop=isinstance(request._request, ASGIRequest))
+            return event_stream(caller, answer, on_a_loop=on_a_loop)
         if isinstance(answer, Pages):
-            return _stream(caller, answer, as_array=request.GET.get("format") == "json")
+            as_array = request.GET.get("format") == "json"
+            return _stream(caller, answer, as_array=as_array, on_a_loop=on_a_loop)
         if isinstance(answer, Watch) and is_serving():
             body = _reply_when_ready(caller, operation, asked, answer)
             return LongPoll(body, "application/json", operation.status)
@@ -178,7 +180,9 @@ async def _reply_when_ready(
     yield replies.serialize(operation, asked, reply, caller).encode()
 
 
-def _stream(caller: Caller, first: Pages[Any], *, as_array: bool) -> StreamingHttpResponse:
+def _stream(
+    caller: Caller, first: Pages[Any], *, as_array: bool, on_a_loop: bool
+) -> StreamingHttpResponse:
     separators = chain("[", repeat(",")) if as_array else repeat("")
 
     def lines(page: Pages[Any]) -> bytes:
@@ -193,6 +197,8 @@ def _stream(caller: Caller, first: Pages[Any], *, as_array: bool) -> StreamingHt
         yield ending()
 
     async def on_the_loop() -> AsyncIterator[bytes]:
+        if first.replies:
+            yield lines(first)
         rest = first.rest
         while rest:
             page = await read_for_http(caller, rest)
@@ -203,7 +209,7 @@ def _stream(caller: Caller, first: Pages[Any], *, as_array: bool) -> StreamingHt
         yield ending()
 
     return StreamingHttpResponse(
-        on_the_loop() if is_serving() else on_this_thread(),
+        on_the_loop() if on_a_loop else on_this_thread(),
         "application/json" if as_array else JSON_LINES,
         headers={TOTAL_HEADER: first.total},
     )
