@@ -117,3 +117,9 @@ def test_a_retrys_key_stands_for_one_request_to_one_fanout(client, finished):
     with refused("idempotency_conflict", "again"):
         retry(max_cost_usd=5)
     assert not retry(other).finished
+
+
+def test_its_reply_has_the_fields_of_a_status(client, start, hand):
+    root = start(1, priority=3)
+    hand.fail(hand.claim())
+    assert client.retry(root).wire() == client.status(root).wire() | {"retried": 1}

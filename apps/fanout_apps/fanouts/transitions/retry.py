@@ -16,7 +16,7 @@ from fanout_apps.fanouts.models import Approval, Event, Fanout, Run, Step
 from fanout_apps.fanouts.queries import feed
 from fanout_apps.fanouts.queries.failures import runs_by_cause
 from fanout_apps.fanouts.queries.lookups import each_of, find_child_keys, find_fanout
-from fanout_apps.fanouts.queries.status import read_status
+from fanout_apps.fanouts.queries.status import scheduling, status_of
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.transitions import waits
 from fanout_apps.fanouts.transitions.control import (
@@ -42,7 +42,8 @@ def retry(caller: Caller, request: RetryRequest) -> Retried:
     target = find_fanout(request.fanout_id)
     keys = find_child_keys(target, request.run_ids) if request.run_ids else None
     retried = reopen(caller, target, request, keys)
-    return Retried(**dict(read_status(request.fanout_id)), retried=retried)
+    target = find_fanout(request.fanout_id)
+    return Retried.from_row(status_of(target), **scheduling(target), retried=retried)
 
 
 def reopen(caller: Caller, target: Fanout, request: RetryOptions, keys: list[int] | None) -> int:
@@ -61,18 +62,19 @@ def reopen(caller: Caller, target: Fanout, request: RetryOptions, keys: list[int
         wanted = runs_by_cause(target, request.cause) if request.cause else {target.id: keys}
         plan.choose(wanted, deep=request.deep)
         retried = plan.carry_out()
-        if (
-            target.open_until and not request.cause and not plan.chosen[target.id]
-        ):  # a stopped job takes input again
-            SQL.run(
-                "reopen", fanout=target.id, tenant=target.tenant_id, keys=[], lineage=[target.id]
-            )
+        if target.open_until and not request.cause and not plan.chosen[target.id]:
+            _take_input_again(target)
         key = request.idempotency_key
         keyed = {"idempotencyKey": key, "digest": _digest(request)} if key else {}
         if retried or key or target.open_until:
             events.record_action(caller, "retried", target, runs=retried, **keyed)
         announce_tree(target.root_id)
     return retried
+
+
+def _take_input_again(job: Fanout) -> None:
+    """Reopen a stopped job that has no run to retry."""
+    SQL.run("reopen", fanout=job.id, tenant=job.tenant_id, keys=[], lineage=[job.id])
 
 
 def _within_reach(target: Fanout, keys: list[int] | None, *, deep: bool) -> QuerySet[Fanout]:
