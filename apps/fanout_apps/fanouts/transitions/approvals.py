@@ -78,18 +78,22 @@ def decide(caller: Caller, request: contract.DecideRequest) -> contract.Approval
             run=run,
             data={"approvalId": approval.public_id, "actor": caller.actor, "hash": approval.hash},
         )
-        if approval.before_start and status == "rejected":
-            end_children(run.fanout, [run.id], "failed", rejection(caller.actor, note))
-        else:
-            if approval.before_start:
-                SQL.run("overtake", run=run.id)
+        if not approval.before_start:
             SQL.run("pass_gate", run=run.id)
-            if approval.before_start:
-                SQL.run("delay_runs", fanout=run.fanout_id)
-            if approval.before_start and run.attempts:  # a retry may have reopened work below it
-                SQL.run("start_timeouts", root=approval.root_id, run=run.id)
-                announce_tree(approval.root_id)
+        elif status == "approved":
+            _let_start(run, approval.root_id)
+        else:
+            end_children(run.fanout, [run.id], "failed", rejection(caller.actor, note))
     return _shown(stored)[0]
+
+
+def _let_start(run: Run, root_key: int) -> None:
+    SQL.run("overtake", run=run.id)
+    SQL.run("pass_gate", run=run.id)
+    SQL.run("delay_runs", fanout=run.fanout_id)
+    if run.attempts:  # a retry may have reopened work below it
+        SQL.run("start_timeouts", root=root_key, run=run.id)
+        announce_tree(root_key)
 
 
 def rejection(actor: str | None, note: str | None) -> str:

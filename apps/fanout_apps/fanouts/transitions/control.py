@@ -66,15 +66,13 @@ def cancel_tree(caller: Caller, fanout: Fanout) -> bool:
 
 def cancel_runs(caller: Caller, fanout: Fanout, run_ids: list[str]) -> int:
     """Returns how many of them had not ended."""
-    counts = []
 
     def record(ended: int) -> None:
         events.record_action(caller, "cancelled", fanout, runs=ended)
-        counts.append(ended)
 
-    end_children(fanout, find_child_keys(fanout, run_ids), "cancelled", "cancelled", record)
+    ended = end_children(fanout, find_child_keys(fanout, run_ids), "cancelled", "cancelled", record)
     finish_stopping(fanout.root_id)
-    return sum(counts)
+    return ended
 
 
 def pause(caller: Caller, request: FanoutRequest) -> Status:
@@ -121,14 +119,13 @@ def end_children(
     status: str,
     reason: str,
     on_ended: Callable[[int], None] | None = None,
-) -> None:
+) -> int:
     """End some of a fan-out's runs out of turn, without widening its maxParallel.
 
-    `on_ended` is told how many have ended, in each transaction that ends some.
+    Returns how many it ended. `on_ended` is told that in each transaction that ends some.
     """
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    unfinished = Run.objects.filter(id__range=fanout.run_keys, status__in=UNFINISHED_RUNS)
-    while keys := sorted(set(keys).intersection(unfinished.values_list("id", flat=True))):
+    deadline, total = time.monotonic() + PATIENCE_SECONDS, 0
+    while keys := _unfinished_among(keys):
         if time.monotonic() > deadline:
             raise Unavailable("runs_locked", f"{len(keys)} of these runs are locked. Try again.")
         with tree_lock(fanout.root_id), planned_afresh():
@@ -139,8 +136,15 @@ def end_children(
                 fanout.refresh_from_db()
                 window_was = fanout.max_parallel + fanout.ended - ended
                 SQL.run("renumber", fanout=fanout.id, floor=window_was)
+        total += ended
         if ended < len(keys):
             time.sleep(PAUSE_SECONDS)
+    return total
+
+
+def _unfinished_among(keys: list[int]) -> list[int]:
+    runs = Run.objects.filter(id__in=each_of(keys), status__in=UNFINISHED_RUNS)
+    return sorted(runs.values_list("id", flat=True))
 
 
 def tree_lock(root_key: int, patience: str | None = None) -> AbstractContextManager[None]:
