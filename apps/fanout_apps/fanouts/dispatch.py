@@ -10,9 +10,7 @@ from functools import partial
 from typing import NamedTuple, NoReturn
 from uuid import UUID, uuid4
 
-from django.db.models import BigIntegerField, F, Value
 from django.db.models.functions import Now
-from django.db.models.lookups import Exact
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import INTERNAL, is_allowed, offered_to
@@ -34,7 +32,6 @@ from fanout_platform.contracts.jobs import LONGEST_JOB, SILENCE_SECONDS
 from fanout_platform.contracts.limits import check_descendants, check_width, unknown_capability
 from fanout_platform.data import payloads
 from fanout_platform.data.schemas import check_input
-from fanout_platform.db.statements import JOB_MARK
 from fanout_platform.db.transactions import locked, outside_callers_transaction
 from fanout_platform.errors import Conflict, FanoutError
 from fanout_platform.observability import tracing
@@ -284,15 +281,14 @@ def holder_of(key: str | None) -> Fanout | None:
 
     A job never does, since its caller may come back for its records after any time.
     """
-    if key is None:
-        return None
-    same_key = Fanout.objects.filter(idempotency_key=key)
-    since, mark = Now() - KEY_LIFETIME, Value(JOB_MARK, BigIntegerField())
-    forgotten = same_key.filter(ended_at__isnull=False, created_at__lt=since)
-    forgotten = forgotten.exclude(start_at__gte=since).exclude(Exact(mark.bitand(F("id")), mark))
+    holder = None if key is None else Fanout.objects.filter(idempotency_key=key).first()
+    if not holder or not holder.ended_at or holder.is_job:
+        return holder
+    since = Now() - KEY_LIFETIME
+    outlived = Fanout.objects.filter(id=holder.id, ended_at__isnull=False, created_at__lt=since)
     with outside_callers_transaction():
-        was_forgotten = forgotten.update(idempotency_key=None)
-    return None if was_forgotten else same_key.first()
+        was_forgotten = outlived.exclude(start_at__gte=since).update(idempotency_key=None)
+    return None if was_forgotten else holder
 
 
 def insert(fanouts: Sequence[NewFanout]) -> list[str | None]:
