@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from fanout_platform.data import durations, payloads
+from fanout_platform.sdk.sources import Sources, is_declaration
 
 FIELD = "cache"  # of an input, where the cache is `PerTask`
 PLAIN = (str, bytes, int, float, Decimal, timedelta, Enum, type(None))
@@ -61,7 +62,8 @@ class Caching:
         self.cache_key = cache_key
         self._seconds = None if isinstance(cache, PerTask) else _seconds_in(cache)
         self._cache, self._schemas = cache, schemas
-        self._source = _digest([name, version, _describe([function, cache_key])])
+        described = _describe([function, cache_key], sources := Sources())
+        self._source = _digest([name, version, described, sources.texts])
 
     @cached_property
     def _code(self) -> str:
@@ -105,31 +107,38 @@ def _seconds_in(cache: object) -> float:
     return min(span, durations.LONGEST).total_seconds()
 
 
-def _describe(value: Any, within: tuple[int, ...] = ()) -> Any:
+def _describe(value: Any, sources: Sources, within: tuple[int, ...] = ()) -> Any:
     """What stands for a function in a key: its code, and the data that it was made with.
 
-    It must be the same in every process, so it holds no address and no set's own order.
+    It must be the same in every process, so it holds no address and no set's own order. The
+    code that it refers to goes to `sources`.
     """
     if id(value) in within:
         return "itself"
-    describe = partial(_describe, within=(*within, id(value)))
+    describe = partial(_describe, sources=sources, within=(*within, id(value)))
     if isinstance(value, PLAIN):
         return repr(value)
     if isinstance(value, list | tuple | dict):
         return list(map(describe, value.items() if isinstance(value, dict) else value))
     if isinstance(value, set | frozenset):
-        return sorted(map(describe, value), key=_canonical)
+        apart = [[describe(each, sources=(own := Sources())), own.texts] for each in value]
+        return sorted(apart, key=_canonical)
     if isinstance(value, CodeType):
         return [value.co_code.hex(), value.co_names, describe(value.co_consts)]
     if isinstance(value, partial):
         return describe([value.func, value.args, value.keywords])
     if inspect.ismethod(value):
-        return describe([value.__func__, getattr(value.__self__, "__dict__", None)])
+        owner = value.__self__
+        kind = owner if inspect.isclass(owner) else type(owner)
+        return describe([value.__func__, kind, getattr(owner, "__dict__", None)])
+    if inspect.isclass(value):
+        sources.add(value)
     if inspect.isclass(value) or inspect.isbuiltin(value):
         return value.__qualname__
     if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
         return describe(value.__wrapped__)
     if inspect.isfunction(value):
+        sources.add(value)
         code = _source_of(value) or value.__code__
         return describe([code, value.__defaults__, value.__kwdefaults__, _closed_over(value)])
     if callable(value) and inspect.ismethod(value.__call__):
@@ -165,6 +174,6 @@ def _without_declaration(source: str) -> str:
     definition = definition.body[0] if indented else definition
     lines = source.split("\n")
     for each in reversed(definition.decorator_list):
-        if isinstance(each, ast.Call) and ast.unparse(each.func).split(".")[-1] == "capability":
+        if is_declaration(each):
             del lines[each.lineno - 1 : each.end_lineno]
     return "\n".join(lines)
