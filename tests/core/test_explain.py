@@ -4,7 +4,7 @@ import pytest
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts.models import Capability, Fanout, Throttle, Worker
-from fanout_apps.fanouts.queries.explain import worded
+from fanout_apps.fanouts.queries.wording import worded
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.transitions.settle import Kind
 from tests.support.by_hand import HandWorker, run_of

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from django_tasks import task
 
-from fanout_apps.fanouts.queries.explain import worded
+from fanout_apps.fanouts.queries.wording import worded
 from fanout_platform.tasks import Backend
 from tests.console.conftest import visit  # noqa: F401 (a fixture)
 from tests.support.djangos import ROOT, python_of

@@ -23,10 +23,6 @@ from fanout_platform.sdk.entries import SaveStep, Spend
 
 T = TypeVar("T")
 
-MODEL_CALLED = "agent.model.called"
-MODEL_FAILED = "agent.model.failed"
-TOOL_REFUSED = "agent.tool.refused"
-
 
 @dataclass(frozen=True)
 class Journal:

@@ -8,9 +8,9 @@ from django.db.models import Q
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import title_of
-from fanout_apps.fanouts.queries.explain import PAUSED_BELOW, lifting
 from fanout_apps.fanouts.queries.lookups import each_of
 from fanout_apps.fanouts.queries.stuck import StuckCode, StuckRow, find_stuck
+from fanout_apps.fanouts.queries.wording import PAUSED_BELOW, lifting
 
 LABELS: dict[StuckCode, str] = {
     "paused": "Paused",

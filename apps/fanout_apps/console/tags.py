@@ -22,7 +22,7 @@ from fanout_apps.console.views.home import PUBLIC_ID
 from fanout_apps.fanouts.catalog import title_of
 from fanout_apps.fanouts.models import Approval, Event, Fanout
 from fanout_apps.fanouts.queries.questions import asked_below
-from fanout_apps.fanouts.queries.savings import savings
+from fanout_apps.fanouts.queries.status import savings
 from fanout_apps.tenants.models import TenantOwned
 from fanout_platform.contracts.health import HEADLINES
 from fanout_platform.contracts.scheduling import describe_changes

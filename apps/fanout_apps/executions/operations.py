@@ -12,8 +12,7 @@ from fanout_apps.fanouts.queries import lookups
 from fanout_apps.fanouts.queries.failures import failed_below
 from fanout_apps.fanouts.queries.lookups import find_run_key
 from fanout_apps.fanouts.queries.results import shown_output
-from fanout_apps.fanouts.queries.savings import savings
-from fanout_apps.fanouts.queries.status import counts, scheduling
+from fanout_apps.fanouts.queries.status import counts, savings, scheduling
 from fanout_apps.fanouts.transitions import control
 from fanout_apps.fanouts.transitions.retry import reopen
 from fanout_apps.tenants.callers import Caller

@@ -94,7 +94,7 @@ def _run_round(run: Driver, name: str, groups: list[Group], reducer: str) -> lis
 def _tasks(run: Driver, groups: list[Group], reducer: str) -> Iterator[dict[str, Any]]:
     limits = Organization.objects.get(tenants=run.execution.tenant_id)
     bytes_left = DISPATCH_BYTES
-    for group in groups[: max(min(limits.width, limits.descendants), 1)]:
+    for group in groups[: max(limits.max_tasks, 1)]:
         runs = Run.objects.filter(id__in=group.keys).order_by("id")
         if group.size > MAX_INPUT_BYTES:
             culprit = ids.run_id(*runs.values_list("id", "secret").get())

@@ -39,10 +39,8 @@ def workload_driver(name: str) -> str:
 
 
 def start(caller: Caller, request: StartRequest) -> Execution | Watch[Execution]:
-    uuid = ids.parse_uuid("fan", _accept(caller, request))
-    assert uuid
     read = GetExecutionRequest(
-        execution_id=ids.execution_id(uuid),
+        execution_id=ids.as_execution_id(_accept(caller, request)),
         wait_seconds=request.wait_seconds,
         max_bytes=request.max_bytes,
     )

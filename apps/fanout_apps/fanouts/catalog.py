@@ -159,9 +159,9 @@ def visible_to(tenant_id: int) -> QuerySet[Capability]:
     )
 
 
-def offered_to(tenant_id: int) -> list[Capability]:
+def offered_to(tenant_id: int, **filters: object) -> list[Capability]:
     globs = Organization.objects.get(tenants=tenant_id).capabilities
-    rows = visible_to(tenant_id).select_related("throttle").order_by("name")
+    rows = visible_to(tenant_id).filter(**filters).select_related("throttle").order_by("name")
     return [each for each in rows if is_allowed(each.name, globs)]
 
 
@@ -178,7 +178,7 @@ def capabilities(caller: Caller, request: CapabilitiesRequest) -> Catalog:
         )
         for row in rows
     ]
-    catalog = Catalog(capabilities=entries, max_tasks=min(limits.width, limits.descendants))
+    catalog = Catalog(capabilities=entries, max_tasks=limits.max_tasks)
     if asked := next((row for row in rows if row.name == request.throughput_of), None):
         catalog.throughput = throughput_of(asked, limits)
     return catalog

@@ -40,6 +40,15 @@ def execution_id(uuid: UUID) -> str:
     return f"exe_{uuid.hex}"
 
 
+def callers_id(uuid: UUID, depth: int) -> str:
+    """The id by which callers know a fan-out."""
+    return fanout_id(uuid) if depth else execution_id(uuid)
+
+
+def as_execution_id(fanout_id: str) -> str:
+    return fanout_id.replace("fan_", "exe_")
+
+
 def approval_id(uuid: UUID) -> str:
     return f"apr_{uuid.hex}"
 

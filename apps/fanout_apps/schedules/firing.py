@@ -86,7 +86,8 @@ def fire_due(keys: Sequence[int]) -> None:
         made = insert(list(admitted.values())) if admitted else []
         for schedule, fanout_id in zip(admitted, made, strict=True):
             assert fanout_id  # an insert leaves out only those whose idempotency key is taken
-            firings[schedule].naming(_callers_id(schedule, fanout_id))
+            is_execution = schedule.kind == "execution"
+            firings[schedule].naming(ids.as_execution_id(fanout_id) if is_execution else fanout_id)
         _record(firings)
 
 
@@ -158,11 +159,6 @@ def _prepare(
                 record_action(schedule.caller, "cancelled", root)
             end_stopped_runs(root.id, patience)  # the sweep ends any that are locked
     return new
-
-
-def _callers_id(schedule: Schedule, fanout_id: str) -> str:
-    uuid = ids.parse_fanout_id(fanout_id)
-    return ids.execution_id(uuid) if uuid and schedule.kind == "execution" else fanout_id
 
 
 def _record(firings: dict[Schedule, Firing], actor: str | None = None) -> None:

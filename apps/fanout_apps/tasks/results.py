@@ -11,6 +11,7 @@ from django.utils.module_loading import import_string
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import DJANGO_TASKS
 from fanout_apps.fanouts.models import Event, Fanout, Run, Step
+from fanout_apps.fanouts.models.history import FAILED_OR_LOST
 from fanout_apps.tasks.api import InvalidTask, TaskResultDoesNotExist, base, normalize_json
 from fanout_platform.data import payloads
 from fanout_platform.db.transactions import callers_connection
@@ -25,7 +26,6 @@ STATUSES = {
     "failed": Status.FAILED,
     "cancelled": Status.FAILED,
 }
-SETBACKS = ("agent.attempt.failed", "agent.attempt.lost", "agent.lease.expired")
 # An attempt that raises stores its exception's class in a step, under this and its number.
 RAISED = "django.tasks raised "
 
@@ -138,7 +138,7 @@ def _history(run: Run) -> dict[str, list[Any]]:
     if run.attempts > 1 or run.status not in ("running", "completed"):
         log = Event.all_tenants.filter(fanout_id=run.fanout_id, run_id=run.id)
         events = list(log.order_by("id")) if run.attempts else []
-    if setbacks := [each for each in events if each.kind in SETBACKS]:
+    if setbacks := [each for each in events if each.kind in FAILED_OR_LOST]:
         steps = Step.all_tenants.filter(run_id=run.id, name__startswith=RAISED)
         raised = {step.name: payloads.loads(step.value) for step in steps}
     errors = [

@@ -16,8 +16,8 @@ from django.db.models.functions import Now
 from fanout_apps.fanouts import ids, outbox
 from fanout_apps.fanouts.catalog import usable_by
 from fanout_apps.fanouts.models import Worker
-from fanout_apps.fanouts.queries.explain import NO_REMOTE_WORKER, WORDING, lifting, worded
 from fanout_apps.fanouts.queries.stuck import StuckRow, find_stuck
+from fanout_apps.fanouts.queries.wording import NO_REMOTE_WORKER, WORDING, lifting, worded
 from fanout_apps.telemetry.models import Webhook
 from fanout_apps.tenants.models import Tenant
 from fanout_platform.contracts.health import Health, HealthCode, Severity, Trouble

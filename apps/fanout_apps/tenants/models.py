@@ -37,6 +37,11 @@ class Organization(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def max_tasks(self) -> int:
+        """In one dispatch at the top of a tree."""
+        return min(self.width, self.descendants)
+
 
 class Tenant(models.Model):
     organization = models.ForeignKey(Organization, models.PROTECT, related_name="tenants")

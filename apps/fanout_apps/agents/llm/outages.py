@@ -5,11 +5,12 @@ from uuid import UUID
 
 from pydantic_ai import exceptions
 
-from fanout_apps.agents.journal import MODEL_FAILED, Journal
+from fanout_apps.agents.journal import Journal
 from fanout_apps.agents.llm import options
 from fanout_apps.agents.llm.budgets import release
 from fanout_apps.agents.llm.pacing import hold
 from fanout_apps.agents.models import Meter
+from fanout_apps.fanouts.models.history import MODEL_FAILED
 from fanout_apps.fanouts.transitions.journal import fenced
 from fanout_platform import FanoutError, Retry
 from fanout_platform.data.summaries import clip

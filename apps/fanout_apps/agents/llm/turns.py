@@ -13,11 +13,12 @@ from pydantic_ai.direct import model_request
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 
-from fanout_apps.agents.journal import MODEL_CALLED, Journal
+from fanout_apps.agents.journal import Journal
 from fanout_apps.agents.llm import budgets, options
 from fanout_apps.agents.llm.outages import reaction_to
 from fanout_apps.agents.llm.pacing import wait_for_tokens, wait_for_turn
 from fanout_apps.agents.llm.providers import Provider
+from fanout_apps.fanouts.models.history import MODEL_CALLED
 from fanout_platform import FanoutError
 from fanout_platform.data import payloads
 from fanout_platform.data.pricing import billable

@@ -15,9 +15,8 @@ from fanout_apps.agents.tools.tool import (
     is_object,
     with_field,
 )
-from fanout_apps.fanouts.catalog import is_allowed, visible_to
+from fanout_apps.fanouts.catalog import offered_to
 from fanout_apps.fanouts.models import Capability, Fanout
-from fanout_apps.tenants.models import Organization
 from fanout_platform import Context, Fail, FanoutError, Retry
 from fanout_platform.sdk import capabilities
 from fanout_platform.sdk.outcomes import cause_of
@@ -26,9 +25,7 @@ TOOL_DISPATCH = "tool "
 
 
 def find_capabilities(tenant_id: int, names: list[str]) -> list[Capability]:
-    globs = Organization.objects.get(tenants=tenant_id).capabilities
-    rows = visible_to(tenant_id).filter(name__in=names).select_related("throttle")
-    found = {row.name: row for row in rows if is_allowed(row.name, globs)}
+    found = {row.name: row for row in offered_to(tenant_id, name__in=names)}
     if missing := [name for name in names if name not in found]:
         raise FanoutError(
             "unknown_capability",

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from fanout_apps.agents.journal import TOOL_REFUSED, Journal
-from fanout_apps.fanouts.models.history import TOOL_CALLED
+from fanout_apps.agents.journal import Journal
+from fanout_apps.fanouts.models.history import TOOL_CALLED, TOOL_REFUSED
 from fanout_platform.data import payloads
 from fanout_platform.data.schemas import first_mistake, why_invalid
 from fanout_platform.data.summaries import clip

@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from django.db.models import Case, Func, IntegerField, QuerySet, When
+from django.db.models import Case, QuerySet, When
 from django.db.models.lookups import LessThan
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
@@ -15,6 +15,7 @@ from fanout_apps.console.views.payloads import folded_payloads
 from fanout_apps.executions.models import Execution
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Approval, Event, Run
+from fanout_apps.fanouts.models.run import PROPOSAL_BYTES
 from fanout_platform.contracts.approvals import ApprovalStatus
 from fanout_platform.contracts.fanouts import ExecutionStatus
 
@@ -92,6 +93,5 @@ def approval(request: Request, public_id: str) -> HttpResponse:
 
 def _with_small_proposals(rows: QuerySet[Approval]) -> QuerySet[Any]:
     """Add `small_proposal` for a list to show. It is None if the proposal is too large for that."""
-    size = Func("proposal", function="octet_length", output_field=IntegerField())
-    small = Case(When(LessThan(size, SMALL_BYTES), then="proposal"))
+    small = Case(When(LessThan(PROPOSAL_BYTES, SMALL_BYTES), then="proposal"))
     return rows.defer("proposal").annotate(small_proposal=small)

@@ -20,6 +20,7 @@ from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import title_of
 from fanout_apps.fanouts.models import Event, Fanout, Run
 from fanout_apps.fanouts.models.fanout import PARENT_LABEL
+from fanout_apps.fanouts.models.history import MODEL_CALLED, MODEL_FAILED, TOOL_CALLED, TOOL_REFUSED
 from fanout_apps.fanouts.operations import invoke
 from fanout_apps.fanouts.queries.aggregate import keys_in_status
 from fanout_apps.fanouts.queries.merges import merge_of
@@ -30,7 +31,7 @@ from fanout_platform.contracts.logs import LOGS, LogLine, LogsRequest
 SHOWN_EVENTS, SHOWN_NESTED, SHOWN_MARKS = 20, 30, 500
 SHOWN_LINES = 5000
 TONES = {"warning": "partial", "error": "failed", "critical": "failed", "notice": "pending"}
-CALLS = ("agent.model.called", "agent.model.failed", "agent.tool.called", "agent.tool.refused")
+CALLS = (MODEL_CALLED, MODEL_FAILED, TOOL_CALLED, TOOL_REFUSED)
 
 
 def fanout(request: Request, public_id: str) -> HttpResponse:

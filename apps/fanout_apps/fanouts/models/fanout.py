@@ -171,8 +171,7 @@ class Fanout(TenantOwned):
 
     @property
     def callers_id(self) -> str:
-        """The id by which callers know it, which at depth 0 is its execution's."""
-        return self.public_id if self.depth else ids.execution_id(self.uuid)
+        return ids.callers_id(self.uuid, self.depth)
 
     @property
     def ended(self) -> int:
@@ -186,9 +185,13 @@ class Fanout(TenantOwned):
     @property
     def shown_state(self) -> str:
         """For people, to whom work that is held back on purpose is not pending or running."""
-        if self.paused and not self.ended_at:
+        if self.is_paused:
             return "paused"
         return "delayed" if self.is_delayed else self.state
+
+    @property
+    def is_paused(self) -> bool:
+        return self.paused and not self.ended_at
 
     @property
     def is_job(self) -> bool:

@@ -9,7 +9,10 @@ from fanout_apps.fanouts.models.run import Run
 from fanout_apps.tenants.models import TenantOwned
 from fanout_platform.db.fields import ArrayField
 
-TOOL_CALLED = "agent.tool.called"  # its data is {"tool": NAME}
+# Kinds of event that several apps know.
+MODEL_CALLED, MODEL_FAILED = "agent.model.called", "agent.model.failed"
+TOOL_CALLED, TOOL_REFUSED = "agent.tool.called", "agent.tool.refused"  # their data has the `tool`
+FAILED_OR_LOST = ("agent.attempt.failed", "agent.attempt.lost", "agent.lease.expired")
 
 
 class Event(TenantOwned):

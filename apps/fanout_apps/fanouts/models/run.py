@@ -1,7 +1,7 @@
 from typing import get_args
 
 from django.db import models
-from django.db.models import Q
+from django.db.models import Func, Q
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts import ids
@@ -18,6 +18,7 @@ CRASHES_BEFORE_ISOLATION = 2
 # A lookup whose worker dies is tried again, but one that kills its workers must come to an end.
 LOOKUPS = 2
 PENDING = Q(status="pending")
+PROPOSAL_BYTES = Func("proposal", function="octet_length", output_field=models.IntegerField())
 
 
 class Run(TenantOwned):

@@ -13,8 +13,7 @@ from fanout_apps.fanouts.queries import feed
 from fanout_apps.fanouts.queries.failures import failed_below
 from fanout_apps.fanouts.queries.lookups import cursor_number, find_fanout, find_run_key
 from fanout_apps.fanouts.queries.merges import merge_of
-from fanout_apps.fanouts.queries.savings import savings
-from fanout_apps.fanouts.queries.status import counts
+from fanout_apps.fanouts.queries.status import counts, savings
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.scope import current_tenant_id

@@ -5,26 +5,36 @@ import shlex
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, cast, get_args
 from uuid import UUID
 
 from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.catalog import DJANGO_TASKS, MODEL_TOKENS, title_of
+from fanout_apps.fanouts.catalog import MODEL_TOKENS
 from fanout_apps.fanouts.models import Allowance, Capability, Fanout, Worker
 from fanout_apps.fanouts.queries.failures import causes_of
-from fanout_apps.fanouts.queries.job_input import about_input
 from fanout_apps.fanouts.queries.lookups import find_fanout
 from fanout_apps.fanouts.queries.questions import awaited_by, questions_below
 from fanout_apps.fanouts.queries.status import shown_status
-from fanout_apps.fanouts.statements import SQL
+from fanout_apps.fanouts.queries.wording import (
+    LEARNING_SIZES,
+    NO_REMOTE_WORKER,
+    ON_HOLD,
+    OUT_OF_TOKENS,
+    PAUSED_BELOW,
+    lifting,
+    worded,
+)
+from fanout_apps.fanouts.statements import SQL, database_time
 from fanout_apps.fanouts.transitions import leases, token_rate
 from fanout_apps.fanouts.transitions.claim import headroom
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.insight import ExplainRequest, Explanation, Reason, ReasonCode
+from fanout_platform.contracts.jobs import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from fanout_platform.data.summaries import clip
-from fanout_platform.tools.limit_keys import server_of
 
 SHOWN_RUNS = 3
+RESUME = "repeat the imap or the fanout map with the same idempotency key and inputs."
+NEW_LIMIT = {"budget_exceeded": " --max-cost-usd N", "timed_out": " --timeout-seconds N"}
 
 
 class Unfinished(NamedTuple):
@@ -46,7 +56,7 @@ def explain(caller: Caller, request: ExplainRequest) -> Explanation:
     causes, cursor = causes_of(fanout, request.cursor, with_places=caller.may_read_logs)
     reasons = reasons_for(fanout) + (causes if fanout.ended_at else [])
     if fanout.open_until:
-        reasons += about_input(fanout, fanout.open_until, is_idle=not reasons)
+        reasons += _about_input(fanout, fanout.open_until, is_idle=not reasons)
     reply = Explanation(fanout_id=fanout.public_id, status=shown_status(fanout), reasons=reasons)
     if cursor:
         reply.next_cursor = cursor
@@ -126,7 +136,9 @@ def _diagnose(
     if room := headroom(tenant_id, group.capability_id):
         limits = facts | room._asdict() | {"seconds": math.ceil(room.opens_in)}
         if room.held_for:
-            return "rate_limited", limits | {"on_hold": True, "is_own": able[0].tenant_id}
+            whom = "" if able[0].tenant_id else " for every tenant"
+            hold = {"wording": ON_HOLD, "whom": whom, "lifting": lifting(room.key)}
+            return "rate_limited", limits | hold
         if room.tenant_is_full:
             return "tenant_limit", limits
         if room.key_is_full:
@@ -149,7 +161,7 @@ def _short_of_tokens(allowance_id: int, group: Unfinished) -> dict[str, Any] | N
         return None
     for_agents = allowance.owner.key == MODEL_TOKENS
     return {
-        "wording": (OUT_OF_TOKENS, RAISE_OPTION) if wait else LEARNING_SIZES,
+        "wording": OUT_OF_TOKENS if wait else LEARNING_SIZES,
         "seconds": math.ceil(wait),
         "token_rate": f"{allowance.tokens:,} tokens in {allowance.seconds} s",
         "option": "FANOUT_MODEL_TOKEN_RATE" if for_agents else "token_rate in its @capability",
@@ -167,126 +179,26 @@ def _about_signal(group: Unfinished) -> dict[str, str]:
     return {"awaited": awaited, "arguments": shlex.join([run_id, name])}
 
 
-WORDING: dict[ReasonCode, tuple[str, str]] = {
-    "paused": ("The fan-out is paused.", "Resume it: fanout resume {fanout}"),
-    "no_worker": (
-        "No live worker has the capability {capability}.",
-        "Start one that has it: fanout worker --capabilities FILE_OR_MODULE",
-    ),
-    "lease_expired": (
-        "The worker stopped renewing its leases, and no sweeper has freed the runs yet.",
-        "Start a worker, or free them now: fanout sweep",
-    ),
-    "awaiting_approval": (
-        "{capability} waits for an approval.",
-        "Decide it in the console, or see: fanout approvals list",
-    ),
-    "awaiting_signal": (
-        "{capability} waits for {awaited}.",
-        "Send it: fanout signal {arguments} VALUE",
-    ),
-    "checking_cache": ("A worker is looking for {capability} in the cache.", "Wait."),
-    "awaiting_equal": (
-        "{capability} waits for an equal task that is under way, to reuse its output.",
-        "Wait. If that task fails or is held up, this one runs in its place.",
-    ),
-    "sleeping": ("{capability} sleeps, and wakes in {seconds} s.", "Wait."),
-    "tenant_limit": (
-        "The tenant is at its limit of {tenant_concurrency} runs at once.",
-        "Wait, or raise it: fanout limits {organization} --concurrency N",
-    ),
-    "capability_limit": (
-        "{key} is at its limit of {concurrency} runs at once.",
-        "Wait, or raise concurrency in its @capability and restart the workers.",
-    ),
-    "rate_limited": (
-        "{key} is held back by its rate, for {seconds} s more.",
-        "Wait, or raise rate in its @capability and restart the workers.",
-    ),
-    "backoff": (
-        "{capability} failed or asked to wait, and tries again in {seconds} s.",
-        "Wait. For the cause, see: fanout events {fanout}",
-    ),
-    "delayed": (
-        "{capability} is delayed until {time:%Y-%m-%d %H:%M:%S %Z}.",
-        "Wait, or start it now: fanout update {owner} --delay-seconds 0",
-    ),
-    "workers_busy": (
-        "Every worker that has {capability} is full.",
-        "Wait, or add workers: fanout worker --processes N --concurrency N",
-    ),
-    "max_parallel": (
-        "The fan-out is at its maxParallel.",
-        "Wait for earlier children to end, or raise it: fanout update {owner} --max-parallel N",
-    ),
-    "isolated": (
-        "{capability} was in two crashes, so each run waits for a process of its own.",
-        "Wait: the run that crashes alone will fail. See: fanout events {fanout}",
-    ),
-    "earlier_attempt": (
-        "An attempt of {capability} was cancelled or timed out, and its code has not stopped yet.",
-        "Wait until it does, or its process exits. Give its blocking calls a timeout.",
-    ),
-    "stopping": (
-        "The fan-out was cancelled, or reached its timeout, budget or stopAfter, and its runs are "
-        "being ended.",
-        "Wait a second, or end them now: fanout sweep",
-    ),
-    "starting": ("A worker has a free slot, and is about to start {capability}.", "Wait."),
-    "awaiting_children": (
-        "{capability} waits for a fan-out that it dispatched.",
-        "See the other reasons, or: fanout tree {fanout}",
-    ),
-    "running": ("{capability} is running.", "Wait, or stop it: fanout cancel {fanout}"),
-}
-PAUSED_BELOW = ("Its part {part} is paused.", "Resume that: fanout resume {id}")
-ON_HOLD = "{key} is on hold{whom}, for {seconds} s more, because a run was told to back off."
-OUT_OF_TOKENS = "{capability} is held to {token_rate}. The next run starts in about {seconds} s."
-RAISE_OPTION = "Wait, or raise {option} and restart the workers."
-LEARNING_SIZES = (
-    "{capability} is held to {token_rate}, and its first runs have yet to show what one uses.",
-    "Wait: each run that ends lets more start.",
-)
-NO_REMOTE_WORKER = (
-    "No live remote worker has the capability {capability}.",
-    "Start one, with a worker's key in FANOUT_API_KEY: fanout worker --url URL --capabilities FILE",
-)
-NO_WORKER_FOR_TASK = (
-    "No live worker serves the queue of {capability}.",
-    "Start one with the project's settings: python manage.py fanout worker",
-)
-LIMIT_OPTIONS = {"capability_limit": "concurrency", "rate_limited": "rate"}
-NO_WORKER_FOR_EXECUTION = (
-    "No live worker can run {capability}.",
-    "Start one, with FANOUT_MODEL set if it needs a model, and --workloads DIR if it is of a "
-    "workload: fanout worker",
-)
+def _about_input(job: Fanout, open_until: datetime, *, is_idle: bool) -> list[Reason]:
+    """Why a job has not had its last input. A busy job with a live caller needs no reason."""
+    left = round((open_until - database_time()).total_seconds())
+    silence, inputs = SILENCE_SECONDS - left, f"{job.total:,} of its inputs"
+    if stop := job.stopped_by:
+        retry = f"fanout retry {job.public_id}{NEW_LIMIT.get(stop, '')}"
+        detail = f"The job was stopped ({stop}) when it had {inputs}, and takes no more."
+        return _reason(cast(ReasonCode, stop), detail, f"To go on, run {retry} and then {RESUME}")
+    if job.ended_at or left <= 0:
+        detail = f"The job's caller went away after sending {inputs}."
+        return _reason("abandoned", detail, f"To go on, {RESUME}")
+    if silence > 2 * HEARTBEAT_SECONDS or is_idle:
+        return _reason(
+            "awaiting_input",
+            f"The job has {inputs}, and waits for more from its caller, who was last heard "
+            f"{silence} s ago. It stops waiting in {left} s.",
+            f"If the caller has gone, {RESUME} Or end it: fanout cancel {job.public_id}",
+        )
+    return []
 
 
-def lifting(limit_key: str) -> str:
-    """The remedy for a hold."""
-    return f"Wait, or have an operator lift it: fanout holds lift {shlex.quote(limit_key)}"
-
-
-def worded(code: ReasonCode, capability: str, **facts: Any) -> tuple[str, str]:
-    detail, remedy = facts.get("wording") or WORDING[code]
-    if facts.get("on_hold"):
-        whom = "" if facts.get("is_own") else " for every tenant"
-        return ON_HOLD.format(whom=whom, **facts), lifting(facts["key"])
-    if (
-        code in LIMIT_OPTIONS
-        and not facts.get("wording")
-        and (server := server_of(capability, facts["key"]))
-    ):
-        option = f"fanout.{LIMIT_OPTIONS[code]} of {server} in the --tools file"
-        return detail.format(**facts), RAISE_OPTION.format(option=option)
-    if (title := title_of(capability, facts.get("name"))) != capability:
-        is_task = capability.startswith(DJANGO_TASKS)
-        if code == "no_worker":
-            detail, remedy = NO_WORKER_FOR_TASK if is_task else NO_WORKER_FOR_EXECUTION
-        elif is_task and code in LIMIT_OPTIONS:
-            remedy = RAISE_OPTION.format(
-                option=f"{LIMIT_OPTIONS[code].upper()} in the setting TASKS"
-            )
-        capability = f"The {title}" if detail.startswith("{capability}") else f"the {title}"
-    return detail.format(capability=capability, **facts), remedy.format(**facts)
+def _reason(code: ReasonCode, detail: str, remedy: str) -> list[Reason]:
+    return [Reason(code=code, detail=detail, remedy=remedy, runs=0, run_ids=[])]

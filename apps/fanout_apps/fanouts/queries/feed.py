@@ -5,8 +5,9 @@ A reader that finds the counters ahead of the feed appends the missing children.
 difference what ended them, or which release did.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
 from fanout_apps.fanouts.models import Fanout
@@ -35,6 +36,13 @@ class Stretch(NamedTuple):
     entries: list[Entry]
     since: str  # where the next read starts
     more: bool
+
+    def within(self, most_bytes: int, fanout_id: str) -> "Stretch":
+        """Its start, for a reader of whole records."""
+        entries = self.entries[: fitting((each.size for each in self.entries), most_bytes)]
+        if len(entries) == len(self.entries):
+            return self
+        return Stretch(self.fanout, entries, since_at(entries[-1].position, fanout_id), more=True)
 
 
 class Followed(NamedTuple):
@@ -69,6 +77,11 @@ def read_feed(fanout_id: str, since: str, limit: int, status: str | None = None)
             more = len(found) > limit
             reached = found[limit - 1].position if more else length
             return Stretch(fanout, found[:limit], since_at(reached, fanout_id), more)
+
+
+def fitting(sizes: Iterable[int], most_bytes: int) -> int:
+    """How many of these records make a page. The first always does."""
+    return sum(n == 0 or size <= most_bytes for n, size in enumerate(accumulate(sizes)))
 
 
 def unlist(fanout: Fanout, keys: list[int], root: Fanout) -> None:

@@ -1,8 +1,6 @@
 """A job's whole records, a page at a time: as they ended, or in the order of their inputs."""
 
-from collections.abc import Iterable
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 from fanout_apps.fanouts import ids
@@ -10,14 +8,11 @@ from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.operations import Watch, now_or_later
 from fanout_apps.fanouts.queries import feed
 from fanout_apps.fanouts.queries.lookups import find_fanout
-from fanout_apps.fanouts.queries.results import records_by_key
+from fanout_apps.fanouts.queries.results import ended_records
 from fanout_apps.fanouts.queries.status import counts
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
-from fanout_platform.contracts.fanouts import UNFINISHED
 from fanout_platform.contracts.jobs import JobRecords, ReadJobRequest
-from fanout_platform.contracts.runs import Result
-from fanout_platform.contracts.watching import since_at
 from fanout_platform.data.payloads import MB
 
 PAGE_RECORDS, PAGE_BYTES = 1000, 2 * MB
@@ -48,10 +43,10 @@ def job_progress(job: Fanout) -> dict[str, Any]:
 
 
 def _as_they_ended(request: ReadJobRequest) -> JobRecords:
-    job, entries, since, more = feed.read_feed(request.fanout_id, request.since, PAGE_RECORDS)
-    if (kept := _fitting(each.size for each in entries)) < len(entries):
-        since, more = since_at(entries[kept - 1].position, request.fanout_id), True
-    records = [each for each in _records([each.id for each in entries[:kept]]) if each]
+    stretch = feed.read_feed(request.fanout_id, request.since, PAGE_RECORDS)
+    job, entries, since, more = stretch.within(PAGE_BYTES, request.fanout_id)
+    found = ended_records([each.id for each in entries])
+    records = [found[each.id] for each in entries if each.id in found]
     return JobRecords(**job_progress(job), records=records, next_since=since, more=more)
 
 
@@ -59,19 +54,10 @@ def _in_order(fanout_id: str, start: int) -> JobRecords:
     job = find_fanout(fanout_id)
     span = job.span(start, min(PAGE_RECORDS, job.total - start))
     sizes = SQL.column("ended_in_order", int, **span)
-    found = _records([span["first"] + n for n in range(_fitting(sizes))])
-    records = [each for each in found if each] if all(found) else []
+    found = ended_records(
+        keys := [span["first"] + n for n in range(feed.fitting(sizes, PAGE_BYTES))]
+    )
+    records = [found[key] for key in keys] if len(found) == len(keys) else []
     read_all = start + len(records) >= job.total
     more = len(records) < len(sizes) or len(sizes) == PAGE_RECORDS or bool(job.ended_at)
     return JobRecords(**job_progress(job), records=records, more=more and not read_all)
-
-
-def _fitting(sizes: Iterable[int]) -> int:
-    """How many of these records make a page. The first always does."""
-    return sum(n == 0 or size <= PAGE_BYTES for n, size in enumerate(accumulate(sizes)))
-
-
-def _records(keys: list[int]) -> list[Result | None]:
-    """A child that a retry has just reopened gives None, and comes when it ends again."""
-    found = map(records_by_key(keys).get, keys)
-    return [each if each and each.status not in UNFINISHED else None for each in found]

@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from fanout_apps.fanouts.models import Event, LogChunk, Run
+from fanout_apps.fanouts.models.history import FAILED_OR_LOST
 from fanout_apps.fanouts.operations import Heavy, Watch, defer_heavy_read, now_or_later
 from fanout_apps.fanouts.queries.lookups import find_run_key
 from fanout_apps.tenants.callers import Caller
@@ -17,7 +18,6 @@ from fanout_platform.contracts.logs import LogLine, Logs, LogsRequest, ending
 from fanout_platform.errors import Forbidden
 from fanout_platform.observability.run_log import NOTICE, Chunk, read_lines
 
-BAD_ENDINGS = ("agent.attempt.failed", "agent.attempt.lost", "agent.lease.expired")
 MOST_ENDINGS = 50
 HEAVY_LINES = 2000
 
@@ -83,7 +83,7 @@ def _printed(run: Run, place: Place, growing: int | None) -> tuple[list[LogLine]
 
 
 def _endings(run: Run, attempts: range) -> list[LogLine]:
-    events = Event.objects.filter(fanout=run.fanout_id, run=run, kind__in=BAD_ENDINGS)
+    events = Event.objects.filter(fanout=run.fanout_id, run=run, kind__in=FAILED_OR_LOST)
     latest = events.filter(attempts__range=(attempts[0], attempts[-1])).order_by("-id")[
         :MOST_ENDINGS
     ]

@@ -15,7 +15,7 @@ from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.scope import current_tenant_id
 from fanout_platform.contracts.excerpts import excerpt
-from fanout_platform.contracts.fanouts import RunStatus
+from fanout_platform.contracts.fanouts import UNFINISHED, RunStatus
 from fanout_platform.contracts.runs import Excerpt, Result, ResultRequest, ResultsRequest
 from fanout_platform.data import payloads
 from fanout_platform.errors import not_found
@@ -62,9 +62,10 @@ def each_result(fanout: Fanout) -> Iterator[Result]:
         yield from page.replies
 
 
-def records_by_key(keys: list[int]) -> dict[int, Result]:
+def ended_records(keys: list[int]) -> dict[int, Result]:
+    """A run that a retry has just reopened is left out, and comes when it ends again."""
     rows = _rows("records_by_key", current_tenant_id(), keys=keys) if keys else []
-    return {row.id: _whole_record(row) for row in rows}
+    return {row.id: _whole_record(row) for row in rows if row.status not in UNFINISHED}
 
 
 def shown_output(stored: str | None, wanted: Excerpt) -> dict[str, Any]:

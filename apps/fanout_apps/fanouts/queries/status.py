@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any, cast
 
+from django.db.models import Q, Sum
+
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Approval, Fanout
 from fanout_apps.fanouts.models.fanout import in_state
@@ -80,14 +82,30 @@ def scheduling(fanout: Fanout) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value}
 
 
+def savings(fanout: Fanout) -> dict[str, Any]:
+    """The fields `cached_children` and `saved_usd`, or none if there was no hit.
+
+    Like its cost, the money covers all that is below it. An execution's children are its stages'.
+    """
+    own, total, dollars = fanout.cached, fanout.cached, fanout.saved_usd
+    if fanout.descendants > fanout.total:
+        children = Q(depth=max(fanout.depth, 1)) & (Q(id=fanout.id) | ~Q(dispatch_key=None))
+        sums = fanout.subtree().aggregate(
+            own=Sum("cached", filter=children, default=0),
+            total=Sum("cached", default=0),
+            dollars=Sum("saved_usd", default=0),
+        )
+        own, total, dollars = sums["own"], sums["total"], sums["dollars"]
+    return {"cached_children": own, "saved_usd": float(dollars)} if total else {}
+
+
 def status_of(fanout: Fanout) -> Status:
-    paused = fanout.paused and not fanout.ended_at
     return Status.from_row(
         fanout,
         **counts(fanout),
         **scheduling(fanout),
         cancelled_children=fanout.cancelled,
-        paused=paused,
+        paused=fanout.is_paused,
     )
 
 

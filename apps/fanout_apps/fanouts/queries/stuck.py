@@ -36,7 +36,7 @@ class StuckRow(NamedTuple):
 
     @property
     def callers_id(self) -> str:
-        return ids.fanout_id(self.uuid) if self.depth else ids.execution_id(self.uuid)
+        return ids.callers_id(self.uuid, self.depth)
 
 
 def find_stuck(tenant_ids: Iterable[int]) -> list[StuckRow]:

@@ -1,7 +1,6 @@
 """The events of `watch`, read a batch at a time."""
 
 from functools import partial
-from itertools import accumulate
 
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.operations import Batch, Live
@@ -9,11 +8,10 @@ from fanout_apps.fanouts.queries import feed
 from fanout_apps.fanouts.queries.aggregate import children_by_key, ended_children
 from fanout_apps.fanouts.queries.failures import failed_below
 from fanout_apps.fanouts.queries.questions import questions_below
-from fanout_apps.fanouts.queries.results import records_by_key
-from fanout_apps.fanouts.queries.savings import savings
+from fanout_apps.fanouts.queries.results import ended_records
+from fanout_apps.fanouts.queries.status import savings
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
-from fanout_platform.contracts.fanouts import UNFINISHED
 from fanout_platform.contracts.runs import Result
 from fanout_platform.contracts.watching import (
     MOST_ACTIVE,
@@ -36,12 +34,8 @@ def watch(caller: Caller, request: WatchRequest) -> Live:
 
 
 def _read(fanout_id: str, records: bool, since: str, with_progress: bool) -> Batch:
-    fanout, entries, since, more = feed.read_feed(fanout_id, since, BATCH_CHILDREN)
-    if records:
-        sizes = accumulate(each.size for each in entries)
-        if (kept := max(1, sum(size <= BATCH_BYTES for size in sizes))) < len(entries):
-            entries, more = entries[:kept], True
-            since = since_at(entries[-1].position, fanout_id)
+    stretch = feed.read_feed(fanout_id, since, BATCH_CHILDREN)
+    fanout, entries, since, more = stretch.within(BATCH_BYTES, fanout_id) if records else stretch
     ended = [
         WatchEvent(event="ended", id=since_at(position, fanout_id), data=data)
         for position, data in (_records(entries) if records else ended_children(entries))
@@ -56,13 +50,8 @@ def _read(fanout_id: str, records: bool, since: str, with_progress: bool) -> Bat
 
 
 def _records(entries: list[feed.Entry]) -> list[tuple[int, Result]]:
-    """A child that a retry has just reopened is left out, and comes when it ends again."""
-    found = records_by_key([each.id for each in entries])
-    return [
-        (each.position, record)
-        for each in entries
-        if (record := found.get(each.id)) and record.status not in UNFINISHED
-    ]
+    found = ended_records([each.id for each in entries])
+    return [(each.position, found[each.id]) for each in entries if each.id in found]
 
 
 def _progress(fanout: Fanout) -> Progress:
@@ -72,7 +61,7 @@ def _progress(fanout: Fanout) -> Progress:
         **feed.followed_counts(fanout, parts),
         **(savings(fanout) if fanout.ended_at else {}),
         cost_usd=float(fanout.cost_usd),
-        paused=fanout.paused and not fanout.ended_at,
+        paused=fanout.is_paused,
         running=[child for child in active if child.status == "running"],
         questions=[],
         waiting=[child for child in active if child.status == "waiting"],

@@ -3,11 +3,12 @@
 import json
 from typing import Any
 
-from django.db.models import Func, IntegerField, QuerySet
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Approval, Event, Fanout, Run
+from fanout_apps.fanouts.models.run import PROPOSAL_BYTES
 from fanout_apps.fanouts.queries.lookups import find_fanout
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.transitions.control import announce_tree, end_children, tree_lock
@@ -40,8 +41,7 @@ def list_approvals(caller: Caller, request: contract.ListApprovalsRequest) -> co
         chosen = chosen.filter(root_id=fanout.root_id, run__fanout__in=fanout.subtree())
     if request.cursor:
         chosen = chosen.filter(id__lt=find_approval(request.cursor).id)
-    size = Func("proposal", function="octet_length", output_field=IntegerField())
-    sizes = list(chosen.values_list("id", size)[: request.limit + 1])
+    sizes = list(chosen.values_list("id", PROPOSAL_BYTES)[: request.limit + 1])
     keys, room = [], PAGE_BYTES
     for key, proposal_bytes in sizes[: request.limit]:
         if room > 0:
