@@ -11,7 +11,14 @@ from fanout_apps.agents.llm.options import model_name
 from fanout_apps.agents.tasks import AgentTask
 from fanout_apps.agents.tools.capabilities import TOOL_DISPATCH, capability_tool, find_capabilities
 from fanout_apps.agents.tools.coordination import coordination_tools
-from fanout_apps.agents.tools.tool import as_text, check_schema, check_value, is_object, with_field
+from fanout_apps.agents.tools.tool import (
+    as_object,
+    as_text,
+    check_schema,
+    check_value,
+    unwrapped,
+    with_field,
+)
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.queries.lookups import find_fanout
 from fanout_platform import Context, FanoutError
@@ -76,16 +83,11 @@ async def run(task: AgentTask, ctx: Context) -> Any:
 def _single_turn_agent(journal: Journal, task: AgentTask, model: str) -> Agent:
     """It sees only its prompt and has no tools, so the provider can hold it to the schema."""
     schema = task.output_schema
-    # Providers take only objects, so any other answer travels in the field `result`.
-    asked = with_field("result", schema) if schema is not None and not is_object(schema) else schema
 
     def from_text(text: str) -> dict[str, Any]:
         if not text:
             raise FanoutError("no_answer", "The reply is empty.")
-        answer = text if schema is None else json_in(text)
-        if asked is not schema and isinstance(answer, dict):
-            answer = answer.get("result", answer)
-        return {"result": answer}
+        return {"result": text if schema is None else unwrapped(json_in(text), schema, "result")}
 
     return Agent(
         name="the agent",
@@ -93,7 +95,7 @@ def _single_turn_agent(journal: Journal, task: AgentTask, model: str) -> Agent:
         instructions=SINGLE_TURN,
         prompts=[task.prompt],
         budget=task.budget,
-        schema=asked,
+        schema=None if schema is None else as_object(schema, "result"),
         accept=partial(_accept, journal, task),
         from_text=from_text,
     )

@@ -11,9 +11,9 @@ from fanout_apps.agents.tools.tool import (
     Tool,
     ToolError,
     ToolRefusal,
+    as_object,
     check_value,
-    is_object,
-    with_field,
+    unwrapped,
 )
 from fanout_apps.fanouts.catalog import offered_to
 from fanout_apps.fanouts.models import Capability, Fanout
@@ -37,7 +37,7 @@ def find_capabilities(tenant_id: int, names: list[str]) -> list[Capability]:
 
 def capability_tool(journal: Journal, row: Capability) -> Tool:
     schema = json.loads(row.input_schema)
-    parameters = schema if is_object(schema) else with_field("input", schema)
+    parameters = as_object(schema, "input")
     return Tool(row.name, row.description, parameters, partial(_call, journal, row, schema))
 
 
@@ -46,8 +46,7 @@ def declared_here(name: str) -> capabilities.Capability | None:
 
 
 def input_of(schema: Schema, arguments: dict[str, Any]) -> Any:
-    """Models pass objects, so any other input travels in the field `input`."""
-    value = arguments if is_object(schema) else arguments.get("input", arguments)
+    value = unwrapped(arguments, schema, "input")
     check_value(schema, value, "input")
     return value
 

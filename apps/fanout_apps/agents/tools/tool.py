@@ -107,6 +107,16 @@ def is_object(schema: Schema) -> bool:
     return schema.get("type") == "object"
 
 
+def as_object(schema: Schema, name: str) -> Schema:
+    """Providers take only objects, so any other value travels in a field of this name."""
+    return schema if is_object(schema) else with_field(name, schema)
+
+
+def unwrapped(value: Any, schema: Schema, name: str) -> Any:
+    """Undoes `as_object`. A model may have left the field out."""
+    return value.get(name, value) if isinstance(value, dict) and not is_object(schema) else value
+
+
 def with_field(name: str, schema: Schema, **others: Schema) -> Schema:
     """An object that holds a value of `schema`. Definitions move up, where `$ref` looks."""
     inner = {k: v for k, v in schema.items() if k not in (*DEFINITIONS, "$schema", "$id")}

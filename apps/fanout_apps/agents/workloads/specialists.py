@@ -6,7 +6,13 @@ from typing import Any
 from fanout_apps.agents.agent import Agent, parse_answer, run_agent
 from fanout_apps.agents.journal import Journal
 from fanout_apps.agents.llm.options import model_name
-from fanout_apps.agents.tools.tool import Schema, as_text, check_value, is_object, with_field
+from fanout_apps.agents.tools.tool import (
+    Schema,
+    as_object,
+    as_text,
+    check_value,
+    unwrapped,
+)
 from fanout_apps.agents.workloads import proposals
 from fanout_apps.agents.workloads.grants import executor_tools, reading_tools
 from fanout_platform import Context, FanoutError
@@ -63,9 +69,8 @@ class Role:
 
     @property
     def schema(self) -> Schema | None:
-        """Providers take only objects, so any other output travels in the field `result`."""
         if (own := self.specialist.output_schema) is not None:
-            return own if is_object(own) else with_field("result", own)
+            return as_object(own, "result")
         if self.specialist.mode != "Task":
             return None
         fields: Schema = {
@@ -86,8 +91,7 @@ class Role:
 
     async def accept(self, answer: Any) -> Any:
         if (own := self.specialist.output_schema) is not None:
-            if not is_object(own) and isinstance(answer, dict):
-                answer = answer.get("result", answer)
+            answer = unwrapped(answer, own, "result")
             check_value(own, answer, "output")
         elif isinstance(answer, str) and isinstance(parsed := _parsed(answer), dict):
             answer = parsed
