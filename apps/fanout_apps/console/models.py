@@ -56,27 +56,19 @@ class AuditRecord(models.Model):
 
 def audit_schedule(caller: Caller, schedule: Schedule, action: str, outcome: str, **_: Any) -> None:
     """A schedule outlasts the key that made it, so its changes are kept from every interface."""
-    if caller.actor.startswith(BY_CONSOLE):
-        return
-    AuditRecord.objects.create(
-        actor=caller.actor,
-        organization_id=schedule.tenant.organization_id,
-        action=f"{action} schedule",
-        target=f"{schedule.name} in {schedule.tenant}",
-        outcome=outcome,
-        refused=False,
-    )
+    target = f"{schedule.name} in {schedule.tenant}"
+    _audit(caller, schedule, action=f"{action} schedule", target=target, outcome=outcome)
 
 
 def audit_update(caller: Caller, fanout: Fanout, changes: dict[str, Any], **_: Any) -> None:
     """An update is kept here whichever interface made it, so that it outlasts its tree."""
-    if caller.actor.startswith(BY_CONSOLE):
-        return
-    AuditRecord.objects.create(
-        actor=caller.actor,
-        organization_id=fanout.tenant.organization_id,
-        action="Update",
-        target=fanout.callers_id,
-        outcome=describe_changes(changes),
-        refused=False,
-    )
+    outcome = describe_changes(changes)
+    _audit(caller, fanout, action="Update", target=fanout.callers_id, outcome=outcome)
+
+
+def _audit(caller: Caller, row: Schedule | Fanout, **fields: str) -> None:
+    if not caller.actor.startswith(BY_CONSOLE):
+        organization_id = row.tenant.organization_id
+        AuditRecord.objects.create(
+            actor=caller.actor, organization_id=organization_id, refused=False, **fields
+        )

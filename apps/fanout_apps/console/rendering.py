@@ -38,7 +38,7 @@ def _engine() -> Engine:
     return Engine(
         dirs=[str(each) for each in TEMPLATE_FOLDERS],
         context_processors=["django.template.context_processors.request"],
-        libraries={"console": "fanout_apps.console.tags"},
+        builtins=["fanout_apps.console.tags"],
     )
 
 

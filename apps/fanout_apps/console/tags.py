@@ -218,12 +218,6 @@ def parsed(proposal: str) -> dict[str, Any]:
     return {"whole": value}
 
 
-@register.filter
-def folded(value: Any) -> str:
-    """All of a JSON value, as a tree that folds."""
-    return format_html('<div class="c-tree">{}</div>', Folder(room=math.inf).value(value))
-
-
 @register.simple_tag
 def proposed(approval: Approval, value: Any, *path: int) -> str:
     """What is approved is shown whole, and each text in it can be copied and downloaded."""

@@ -34,7 +34,7 @@ CANCEL_RUNS = "Stop the selected runs and everything below them. Their siblings 
 RETRY_RUNS = "Run the selected runs again, if they failed or were cancelled."
 
 
-class LimitsForm(forms.Form):
+class NewLimitsForm(forms.Form):
     max_cost_usd = forms.FloatField(
         label="New budget in US dollars",
         required=False,
@@ -47,7 +47,7 @@ class LimitsForm(forms.Form):
     )
 
 
-class RetryForm(LimitsForm):
+class RetryForm(NewLimitsForm):
     field_order = ["deep"]
     deep = forms.BooleanField(
         label=DEEP,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from django.template.defaultfilters import pluralize
 
 from fanout_apps.console.actions.base import Action, Done, Fields, Target, Unchanged, owned
-from fanout_apps.console.actions.control import LimitsForm, retry
+from fanout_apps.console.actions.control import NewLimitsForm, retry
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.console.views.failures import keys_of
 from fanout_apps.fanouts.models import Fanout, Run
@@ -23,7 +23,7 @@ def _find_group(viewer: Viewer, named: str) -> Target:
     return replace(owned(viewer, fanout, public_id, title), row=(fanout, cause))
 
 
-@Action("retry-cause", "Retry these", "operate", _find_group, LimitsForm)
+@Action("retry-cause", "Retry these", "operate", _find_group, NewLimitsForm)
 def _retry_group(viewer: Viewer, group: tuple[Fanout, str], fields: Fields) -> Done:
     """Run them again at any depth, with the runs above that used their outcomes. Runs that failed
     for another cause are left, unless they are above or below these."""

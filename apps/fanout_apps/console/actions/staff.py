@@ -8,6 +8,7 @@ from django.shortcuts import get_object_or_404
 from fanout_apps.console import logins
 from fanout_apps.console.actions.base import Action, Done, Fields, Target, Unchanged, always
 from fanout_apps.console.models import PERMISSIONS, Membership
+from fanout_apps.console.pages import whole_number
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.tenants.models import Organization
 from fanout_platform.errors import NotFound
@@ -25,7 +26,7 @@ class MembershipForm(forms.Form):
 
 
 def _find_membership(viewer: Viewer, key: str) -> Target:
-    row = get_object_or_404(viewer.staff(), id=int(key) if key.isdecimal() and len(key) < 19 else 0)
+    row = get_object_or_404(viewer.staff(), id=whole_number(key))
     title = f"{row.user.get_username()} in {row.organization}"
     return Target(title, title, row.organization_id, row)
 

@@ -39,12 +39,11 @@ class Filters(forms.Form):
 
     def __init__(self, viewer: Viewer, given: QueryDict) -> None:
         super().__init__(given)
+        names = dict.fromkeys(each.name for each in viewer.capabilities.values())
         for name, options in {
             "status": [(each, each.replace("_", " ")) for each in STATUSES],
             "tenant": [(each.name, each.name) for each in viewer.tenants.values()],
-            "capability": [
-                *{each.name: each.name for each in viewer.capabilities.values()}.items()
-            ],
+            "capability": [(name, name) for name in names],
             "age": [(key, label) for key, (label, _) in AGES.items()],
         }.items():
             field: Any = self.fields[name]
