@@ -5,7 +5,7 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
-from fanout_apps.upkeep.doctor import examine
+from fanout_apps.upkeep.doctor import diagnose
 from fanout_platform import admin
 from tests.support.by_hand import tasks
 from tests.support.processes import free_port
@@ -41,12 +41,12 @@ def test_each_trouble_is_named(fanout, client, finished, hand, rewind, postgres)
     )
     failed = dict.fromkeys(["durability", "workers", "graph"], "failed")
     assert troubles(reply) == failed | {"outbox_lag": "warning", "web": "warning"}
-    assert "test.echo" in next(each.detail for each in examine() if each.check == "workers")
+    assert "test.echo" in next(each.detail for each in diagnose()[0] if each.check == "workers")
 
 
 def test_with_no_indexer_the_outbox_is_named_until_its_work_is_pruned(finished, rewind):
     def finding():
-        return next(each for each in examine() if each.check == "outbox_lag")
+        return next(each for each in diagnose()[0] if each.check == "outbox_lag")
 
     finished()
     rewind(timedelta(hours=1))

@@ -1,7 +1,7 @@
 import httpx2
 import pytest
 
-from fanout_apps.tenants import callers
+from fanout_apps.api import key_rates
 from fanout_platform import Client, admin
 from fanout_platform.errors import FanoutError
 
@@ -10,12 +10,12 @@ LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 
 def test_a_burst_passes_and_then_the_rate_holds(monkeypatch, settings):
     now = [1000.0]
-    monkeypatch.setattr(callers.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(key_rates.time, "monotonic", lambda: now[0])
 
     def passing(key, rate):
         for passed in range(20_000):
             try:
-                callers.count_request(key, rate)
+                key_rates.count_request(key, rate)
             except FanoutError:
                 return passed
         return None

@@ -10,7 +10,7 @@ from sse_starlette import ServerSentEvent
 from fanout_apps.api import replies
 from fanout_apps.api.following import Follower
 from fanout_apps.api.waiting import read_for_http
-from fanout_apps.fanouts.operations import Live
+from fanout_apps.fanouts.answers import Live
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.base import EVENT_STREAM
 from fanout_platform.contracts.watching import ERROR_EVENT, WatchEvent

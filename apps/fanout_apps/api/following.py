@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from fanout_apps.api.waiting import open_waits, read_in_thread, waker
-from fanout_apps.fanouts.operations import Live, as_tenant
+from fanout_apps.fanouts.answers import Live
+from fanout_apps.fanouts.operations import as_tenant
 from fanout_apps.fanouts.queries.listeners import changes
 from fanout_apps.tenants.callers import Caller, check_still_valid
 from fanout_platform.contracts.watching import HEARTBEAT_SECONDS, WatchEvent
@@ -66,7 +67,7 @@ class Follower(Generic[T]):
                 place = self.since, (with_progress := self._wants_progress())
                 alike = self.caller.actor, self.live.fanout, self.live.variant, self.render, place
                 read = partial(reading, self.caller, partial(self._read, *place))
-                news = self._take(await followers.sharing(alike, read), with_progress)
+                news = self._take(await shared_reads.read(alike, read), with_progress)
                 while news:  # popped, so that a slow reader does not keep a batch in memory
                     yield news.pop()
 
@@ -100,13 +101,13 @@ class Follower(Generic[T]):
         return [events] if sends else []
 
 
-class Followers:
+class SharedReads:
     """The reads of the streams on this process's event loops."""
 
     def __init__(self) -> None:
         self._reads: dict[Hashable, asyncio.Future[Any]] = {}
 
-    async def sharing(self, alike: Hashable, read: Callable[[], Awaitable[T]]) -> T:
+    async def read(self, alike: Hashable, read: Callable[[], Awaitable[T]]) -> T:
         """Streams at one place share a read, unless a change was noticed after it began."""
         key = alike, changes.version, asyncio.get_running_loop()
         if key not in self._reads:
@@ -121,4 +122,4 @@ class Followers:
             read.exception()  # or asyncio logs a refusal whose streams have all gone
 
 
-followers = Followers()
+shared_reads = SharedReads()

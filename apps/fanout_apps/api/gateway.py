@@ -27,7 +27,7 @@ from fanout_apps.api import policies, replies
 from fanout_apps.api.middleware import is_api, path_prefix
 from fanout_apps.api.views import LongPoll, McpHandover
 from fanout_apps.api.waiting import in_thread
-from fanout_apps.fanouts.operations import serving
+from fanout_apps.fanouts.answers import serving
 from fanout_platform.data import payloads
 
 Message = MutableMapping[str, Any]

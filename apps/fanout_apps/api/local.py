@@ -8,8 +8,9 @@ from typing import Any, cast
 from fanout_apps.api.following import Follower
 from fanout_apps.api.replies import count
 from fanout_apps.api.waiting import await_reply, each_page, in_thread, wait_for_reply
+from fanout_apps.fanouts.answers import Live, Watch
 from fanout_apps.fanouts.models import Fanout
-from fanout_apps.fanouts.operations import Live, Watch, as_tenant, invoke
+from fanout_apps.fanouts.operations import as_tenant, invoke
 from fanout_apps.tenants.callers import Caller, find_tenant
 from fanout_platform.contracts.base import Operation, R, Request
 from fanout_platform.contracts.executions import START

@@ -21,11 +21,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.throttling import BaseThrottle
 
+from fanout_apps.api.key_rates import count_request
 from fanout_apps.api.middleware import within_api
 from fanout_apps.api.replies import PROBLEM_JSON, encode, problem_headers, public_error
 from fanout_apps.api.screening import screen
 from fanout_apps.fanouts.operations import check_role
-from fanout_apps.tenants.callers import Caller, authenticate, count_request
+from fanout_apps.tenants.callers import Caller, authenticate
 from fanout_platform.contracts.base import Role
 from fanout_platform.data import payloads
 from fanout_platform.db.connections import borrowed_connection

@@ -24,7 +24,8 @@ from fanout_apps.api.middleware import mount_point, path_prefix, within_api
 from fanout_apps.api.openapi import document
 from fanout_apps.api.screening import screen
 from fanout_apps.api.waiting import each_page, long_poll, read_for_http, wait_for_reply
-from fanout_apps.fanouts.operations import Live, Pages, Watch, invoke, is_serving
+from fanout_apps.fanouts.answers import Live, Pages, Watch, is_serving
+from fanout_apps.fanouts.operations import invoke
 from fanout_apps.fanouts.statements import ping
 from fanout_apps.telemetry import prometheus
 from fanout_apps.telemetry.metrics import Window, measure

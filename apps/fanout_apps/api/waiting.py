@@ -15,15 +15,8 @@ from functools import cache, partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from fanout_apps.fanouts.operations import (
-    Heavy,
-    HeavyRead,
-    Pages,
-    Watch,
-    as_tenant,
-    read_if_light,
-    serving,
-)
+from fanout_apps.fanouts.answers import Heavy, HeavyRead, Pages, Watch, read_if_light, serving
+from fanout_apps.fanouts.operations import as_tenant
 from fanout_apps.fanouts.queries.listeners import Listener, changes, endings
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.base import R

@@ -5,9 +5,9 @@ from operator import attrgetter
 
 from fanout_apps.executions.models import Execution
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.answers import Watch, now_or_later
 from fanout_apps.fanouts.cache.outputs import keep_no_output
 from fanout_apps.fanouts.models import Fanout
-from fanout_apps.fanouts.operations import Watch, now_or_later
 from fanout_apps.fanouts.queries import lookups
 from fanout_apps.fanouts.queries.failures import failed_below
 from fanout_apps.fanouts.queries.lookups import find_run_key

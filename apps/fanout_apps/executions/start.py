@@ -9,6 +9,7 @@ from typing import Any
 
 from fanout_apps.executions import operations
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.answers import Watch
 from fanout_apps.fanouts.catalog import INTERNAL, matches
 from fanout_apps.fanouts.dispatch import (
     Batch,
@@ -20,7 +21,6 @@ from fanout_apps.fanouts.dispatch import (
 )
 from fanout_apps.fanouts.events import recording_refusals
 from fanout_apps.fanouts.models import Capability
-from fanout_apps.fanouts.operations import Watch
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Organization
 from fanout_platform.contracts.executions import Execution, GetExecutionRequest, Stage, StartRequest

@@ -13,11 +13,11 @@ from uuid import UUID, uuid4
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.answers import Watch
 from fanout_apps.fanouts.catalog import INTERNAL, is_allowed, offered_to
 from fanout_apps.fanouts.events import recording_refusals
 from fanout_apps.fanouts.models import Capability, Fanout
 from fanout_apps.fanouts.models.run import LOOKUPS
-from fanout_apps.fanouts.operations import Watch
 from fanout_apps.fanouts.queries import aggregate
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller, tenant_deleted

@@ -43,10 +43,8 @@ class Read(NamedTuple):
 def record(operation: Operation[Any], request: Any, reply: Any, size: int | None) -> None:
     """Queue an event. `size` is the bytes that a coordinator got, and None when a run reads."""
     # A caller that follows the children with `since` is paging through them, and not polling.
-    later_page = bool(getattr(request, "cursor", None)) or vars(request).get("since") not in (
-        None,
-        START,
-    )
+    fields = vars(request)
+    later_page = bool(fields.get("cursor")) or fields.get("since") not in (None, START)
     if operation.name in (RESULT.name, SIBLINGS.name):
         run, _ = ids.parse_run_id(request.run_id) or (None, None)
         read = Read(KINDS[operation.name], None, run, size, later_page, final=False)

@@ -105,8 +105,9 @@ def ended(
 def local(moment: datetime | str | None) -> datetime | None:
     """A time as the project has its own: with a zone, unless `USE_TZ` is off."""
     moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
-    is_as_wanted = not moment or settings.USE_TZ or timezone.is_naive(moment)
-    return timezone.make_naive(moment) if moment and not is_as_wanted else moment
+    if settings.USE_TZ or not moment or timezone.is_naive(moment):
+        return moment
+    return timezone.make_naive(moment)
 
 
 def read(result_id: str, alias: str, tenant: str) -> Stored:

@@ -3,7 +3,7 @@
 It reads what is open and the last hour's few troubles, so history adds nothing to its cost.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -25,7 +25,7 @@ from fanout_platform.db.statements import Statements
 
 SQL = Statements(Path(__file__).with_suffix(".sql"))
 RECENT = timedelta(hours=1)
-LAGGING = timedelta(minutes=10)
+LAGGING_SECONDS = 600
 SHOWN_IDS, SHOWN_NAMES, MOST_OF_A_KIND = 3, 5, 10
 SAMPLED_FANOUTS, LEAST_FAILURES, FAILING_SHARE = 100, 10, 0.2
 SEVERITIES: dict[HealthCode, Severity] = {
@@ -120,9 +120,8 @@ def _about(row: StuckRow, tenant: str) -> tuple[str, str]:
         case "lease_expired":
             return WORDING["lease_expired"]
         case "rate_limited":
-            return f"{row.held_key} is on hold, because a run was told to back off.", lifting(
-                row.held_key
-            )
+            detail = f"{row.held_key} is on hold, because a run was told to back off."
+            return detail, lifting(row.held_key)
         case "tenant_limit":
             remedy = WORDING["tenant_limit"][1].format(organization=tenant.partition("/")[0])
             return f"{tenant} is at its limit of runs at once, and work waits behind it.", remedy
@@ -186,11 +185,16 @@ def _deliveries(names: dict[int, str]) -> Iterator[Trouble]:
     for public_id, tenant in failing.values_list("public_id", "tenant"):
         detail = f"The webhook {public_id} is failing."
         yield _trouble("webhook_failing", detail, WEBHOOKS, 1, [public_id], names[tenant])
-    waiting: Counter[str] = Counter()
-    for consumer, lag in outbox.lag(*names).items() if names else ():
-        if lag.oldest_seconds > LAGGING.total_seconds():
-            waiting[consumer.partition(":")[0]] += lag.waiting
-    for consumer, count in sorted(waiting.items()):
-        who, remedy = ("A webhook", WEBHOOKS) if consumer == "webhook" else (consumer, INDEXER)
-        detail = f"{who.capitalize()} is over 10 minutes behind, with {count:,} to go."
-        yield _trouble("lagging", detail, remedy, count)
+    for kind, lags in sorted(lags_by_kind(names).items()):
+        if count := sum(lag.waiting for lag in lags if lag.oldest_seconds > LAGGING_SECONDS):
+            who, remedy = ("A webhook", WEBHOOKS) if kind == "webhook" else (kind, INDEXER)
+            detail = f"{who.capitalize()} is over 10 minutes behind, with {count:,} to go."
+            yield _trouble("lagging", detail, remedy, count)
+
+
+def lags_by_kind(tenant_ids: Collection[int]) -> dict[str, list[outbox.Lag]]:
+    """Each webhook is a consumer of its own, and all are of one kind."""
+    lags: dict[str, list[outbox.Lag]] = defaultdict(list, recall=[], graph=[], webhook=[])
+    for consumer, lag in outbox.lag(*tenant_ids).items() if tenant_ids else ():
+        lags[consumer.partition(":")[0]].append(lag)
+    return lags

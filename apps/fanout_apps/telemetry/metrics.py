@@ -1,6 +1,5 @@
 """Measuring a window of work, as a whole and over time."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -9,10 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from django.conf import settings
 
-from fanout_apps.fanouts import outbox
 from fanout_apps.fanouts.traffic import backlog
 from fanout_apps.telemetry.figures import figure, unjudged
-from fanout_apps.telemetry.health import assess
+from fanout_apps.telemetry.health import assess, lags_by_kind
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Tenant
 from fanout_platform.contracts.insight import Figure, Metrics, MetricsRequest
@@ -142,11 +140,7 @@ def _load(window: Window, depths: list[Depth]) -> Iterator[Figure]:
 
 
 def _lag(window: Window) -> Iterator[Figure]:
-    lags: dict[str, list[outbox.Lag]] = defaultdict(list, recall=[], graph=[], webhook=[])
-    if window.tenant_ids:
-        for consumer, lag in outbox.lag(*window.tenant_ids).items():
-            lags[consumer.partition(":")[0]].append(lag)
-    for consumer, behind in lags.items():
+    for consumer, behind in lags_by_kind(window.tenant_ids).items():
         oldest = max((lag.oldest_seconds for lag in behind), default=0)
         yield figure("outbox_backlog", sum(lag.waiting for lag in behind), consumer=consumer)
         yield figure("outbox_lag_seconds", oldest, consumer=consumer)

@@ -58,10 +58,6 @@ class Concern(Exception):
     """Work goes on, but someone should look."""
 
 
-def examine() -> list[Finding]:
-    return diagnose()[0]
-
-
 def diagnose() -> tuple[list[Finding], Health | None]:
     """There is no verdict on the work unless the database can be read."""
     findings = []
@@ -175,12 +171,4 @@ def web() -> str:
 
 
 FOUNDATIONS = (database, migrations)
-OTHERS = (
-    pgvector,
-    durability,
-    connections,
-    notifications,
-    graph,
-    retention,
-    web,
-)
+OTHERS = (pgvector, durability, connections, notifications, graph, retention, web)

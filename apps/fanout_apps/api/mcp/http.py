@@ -13,7 +13,8 @@ from fanout_apps.api.mcp.server import Context, build_server
 from fanout_apps.api.policies import traced
 from fanout_apps.api.replies import public_error, serialize
 from fanout_apps.api.waiting import in_thread, long_poll
-from fanout_apps.fanouts.operations import Watch, invoke, serving
+from fanout_apps.fanouts.answers import Watch, serving
+from fanout_apps.fanouts.operations import invoke
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.base import Operation, Request
 from fanout_platform.data import payloads

@@ -10,13 +10,14 @@ from django.conf import settings
 from django.http import HttpResponse, HttpResponseBase
 from rest_framework.request import Request as ApiRequest
 
+from fanout_apps.api.key_rates import count_request
 from fanout_apps.api.views import LongPoll, OperationView, parse_request
 from fanout_apps.api.waiting import open_waits
 from fanout_apps.api.workers.claims import Cutoff
 from fanout_apps.api.workers.desk import the_desk
 from fanout_apps.api.workers.handlers import HANDLERS, Call
-from fanout_apps.fanouts.operations import is_serving
-from fanout_apps.tenants.callers import Caller, count_request
+from fanout_apps.fanouts.answers import is_serving
+from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.workers import HEARTBEAT
 from fanout_platform.db.connections import borrowed_connection
 

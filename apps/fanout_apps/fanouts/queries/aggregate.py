@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.answers import Watch, now_or_later, when_ended
 from fanout_apps.fanouts.models import Fanout
-from fanout_apps.fanouts.operations import Watch, now_or_later, when_ended
 from fanout_apps.fanouts.queries import feed
 from fanout_apps.fanouts.queries.failures import failed_below
 from fanout_apps.fanouts.queries.lookups import cursor_number, find_fanout, find_run_key

@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.answers import Watch, now_or_later
 from fanout_apps.fanouts.models import Fanout
-from fanout_apps.fanouts.operations import Watch, now_or_later
 from fanout_apps.fanouts.queries import feed
 from fanout_apps.fanouts.queries.lookups import find_fanout
 from fanout_apps.fanouts.queries.results import ended_records

@@ -9,9 +9,9 @@ from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
+from fanout_apps.fanouts.answers import Heavy, Watch, defer_heavy_read, now_or_later
 from fanout_apps.fanouts.models import Event, LogChunk, Run
 from fanout_apps.fanouts.models.history import FAILED_OR_LOST
-from fanout_apps.fanouts.operations import Heavy, Watch, defer_heavy_read, now_or_later
 from fanout_apps.fanouts.queries.lookups import find_run_key
 from fanout_apps.tenants.callers import Caller
 from fanout_platform.contracts.logs import LogLine, Logs, LogsRequest, ending

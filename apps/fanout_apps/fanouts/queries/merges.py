@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.answers import Heavy, defer_heavy_read
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.models.fields import unpack
-from fanout_apps.fanouts.operations import Heavy, defer_heavy_read
 from fanout_apps.fanouts.statements import SQL
 from fanout_platform.contracts.jobs import MOST_MERGED
 from fanout_platform.data import payloads

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from fanout_apps.fanouts import ids, operations
+from fanout_apps.fanouts import answers, ids
+from fanout_apps.fanouts.answers import Heavy, HeavyRead, Pages, Watch
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.models.fields import unpack
-from fanout_apps.fanouts.operations import Heavy, HeavyRead, Pages, Watch
 from fanout_apps.fanouts.queries.lookups import find_fanout
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
@@ -44,12 +44,12 @@ class RunRow(NamedTuple):
 
 
 def result(caller: Caller, request: ResultRequest) -> Result | Watch[Result]:
-    return operations.now_or_later(Watch(None, 0, partial(_result, caller.tenant_id, request)))
+    return answers.now_or_later(Watch(None, 0, partial(_result, caller.tenant_id, request)))
 
 
 def results(caller: Caller, request: ResultsRequest) -> Pages[Result]:
     """Outside the gateway, records that are found at once spare the fan-out's lookup."""
-    uuid = None if operations.is_serving() else ids.parse_fanout_id(request.fanout_id)
+    uuid = None if answers.is_serving() else ids.parse_fanout_id(request.fanout_id)
     if uuid and (page := _page(caller.tenant_id, uuid, request.start)).replies:
         return page
     return _pages(find_fanout(request.fanout_id), request.start)
@@ -71,7 +71,7 @@ def ended_records(keys: list[int]) -> dict[int, Result]:
 def shown_output(stored: str | None, wanted: Excerpt) -> dict[str, Any]:
     """A reply's fields for the part of an output that is wanted."""
     if stored and len(stored) > HEAVY_BYTES:
-        operations.defer_heavy_read(Heavy.OUTPUT)
+        answers.defer_heavy_read(Heavy.OUTPUT)
     return excerpt(stored, wanted, _payload)
 
 
@@ -102,7 +102,7 @@ def _page(tenant_id: int, fanout: UUID, start: int) -> Pages[Result]:
 
 
 def _rows(statement: str, tenant_id: int, **which: Any) -> list[RunRow]:
-    largest = HEAVY_BYTES if operations.is_on_shared_thread() else None
+    largest = HEAVY_BYTES if answers.is_on_shared_thread() else None
     rows = SQL.rows(statement, RunRow, tenant=tenant_id, largest=largest, **which)
     if any(row.withheld for row in rows):
         raise HeavyRead(Heavy.OUTPUT)
@@ -116,7 +116,7 @@ def _whole_record(row: RunRow) -> Result:
 
 def _payload(stored: str) -> Any:
     """Parsed, a large one could take twenty times the memory and hold up every other thread."""
-    if len(stored) >= VERBATIM_FROM and operations.is_serving():
+    if len(stored) >= VERBATIM_FROM and answers.is_serving():
         return payloads.Verbatim(stored)
     return payloads.loads(stored)
 

@@ -6,9 +6,9 @@ from typing import Any, cast
 from django.db.models import Q, Sum
 
 from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.answers import Watch, when_ended
 from fanout_apps.fanouts.models import Approval, Fanout
 from fanout_apps.fanouts.models.fanout import in_state
-from fanout_apps.fanouts.operations import Watch, when_ended
 from fanout_apps.fanouts.queries import lookups
 from fanout_apps.fanouts.queries.lookups import find_fanout
 from fanout_apps.tenants.callers import Caller

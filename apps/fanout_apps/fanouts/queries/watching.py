@@ -2,8 +2,8 @@
 
 from functools import partial
 
+from fanout_apps.fanouts.answers import Live, News
 from fanout_apps.fanouts.models import Fanout
-from fanout_apps.fanouts.operations import Batch, Live
 from fanout_apps.fanouts.queries import feed
 from fanout_apps.fanouts.queries.aggregate import children_by_key, ended_children
 from fanout_apps.fanouts.queries.failures import failed_below
@@ -33,7 +33,7 @@ def watch(caller: Caller, request: WatchRequest) -> Live:
     return Live(fanout.uuid, request.since, read, variant=request.records)
 
 
-def _read(fanout_id: str, records: bool, since: str, with_progress: bool) -> Batch:
+def _read(fanout_id: str, records: bool, since: str, with_progress: bool) -> News:
     stretch = feed.read_feed(fanout_id, since, BATCH_CHILDREN)
     fanout, entries, since, more = stretch.within(BATCH_BYTES, fanout_id) if records else stretch
     ended = [
@@ -42,11 +42,11 @@ def _read(fanout_id: str, records: bool, since: str, with_progress: bool) -> Bat
     ]
     if fanout.ended_at and not more:
         last = WatchEvent(event="finished", id=since, data=_progress(fanout))
-        return Batch(ended, last, since, more)
+        return News(ended, last, since, more)
     if with_progress and not fanout.ended_at:
         progress = WatchEvent(event="progress", id=since, data=_progress(fanout))
-        return Batch(ended, progress, since, more)
-    return Batch(ended, None, since, more)
+        return News(ended, progress, since, more)
+    return News(ended, None, since, more)
 
 
 def _records(entries: list[feed.Entry]) -> list[tuple[int, Result]]:
