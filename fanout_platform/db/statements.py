@@ -8,8 +8,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import psycopg._queries
 from psycopg.rows import namedtuple_row
 
+from fanout_platform.db.backlog import Backlog
 from fanout_platform.db.configuration import OWN
-from fanout_platform.db.connections import current
+from fanout_platform.db.connections import current, in_transaction
 
 Row = TypeVar("Row", bound=NamedTuple)
 Value = TypeVar("Value")
@@ -108,8 +109,14 @@ class Statements:
 def _query_and_notify(statement: str, parameters: Any) -> list[Any]:
     rows = query(statement, parameters)
     if notices := notices_in(rows):
-        query(NOTIFY, notices)
+        if in_transaction():  # they must not be heard before its commit
+            query(NOTIFY, notices)
+        else:  # they queue behind another commit's, which the caller need not wait for
+            late_notices.add(*notices)
     return rows
+
+
+late_notices = Backlog[str]("notices", lambda notices: query(NOTIFY, [",".join(notices)]))
 
 
 def notices_in(rows: list[Any]) -> list[str]:

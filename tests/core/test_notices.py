@@ -5,7 +5,7 @@ import pytest
 
 from fanout_apps.fanouts.statements import SQL, WORK_CHANNEL
 from fanout_platform.db.connections import connection_parameters
-from fanout_platform.db.statements import query
+from fanout_platform.db.statements import late_notices, query
 from tests.support.by_hand import tasks
 
 QUEUED = "WITH due AS (SELECT 'other:1' AS notice) "
@@ -38,6 +38,16 @@ def test_beside_another_they_follow_the_commit(listener, start):
         assert unsent() == ["other:1"]
         start(3)
         assert heard(listener) == 1
+
+
+def test_a_caller_does_not_wait_for_notices_that_follow_its_commit(listener, start):
+    with psycopg.connect(**connection_parameters()) as other, other.transaction():
+        other.execute(f"{QUEUED} {SQL['send_notices']} FROM due")
+        with late_notices._writing:
+            start(3)
+            query(f"NOTIFY {WORK_CHANNEL}, 'returned'", None)
+        first, _ = listener.notifies(timeout=30, stop_after=2)
+    assert first.payload == "returned"
 
 
 def test_a_window_that_moves_announces_only_the_lanes_that_it_reaches(

@@ -54,10 +54,12 @@ def emptied_afterwards(django_db_blocker):
 
     from fanout_apps.fanouts.traffic import backlog
     from fanout_platform.db.base import _pools
+    from fanout_platform.db.statements import late_notices
 
     with django_db_blocker.unblock():
         yield connection
         backlog.flush()
+        late_notices.flush()
         connection.close()
         # A test may have restarted the server, and background threads have pools of their own.
         for shared in list(_pools.values()):
