@@ -4,36 +4,26 @@ An output is stored for readers, by serialization alias and with computed fields
 read that form, so the check looks at the value itself, and reading first undoes the differences.
 """
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import MISSING
 from types import UnionType
-from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic import BaseModel, RootModel
+from pydantic import RootModel
 from typing_extensions import is_typeddict
 
 from fanout_platform.data import values
 from fanout_platform.data.payloads import Unfit
-from fanout_platform.data.typehints import adapter_for
-
-MISSING = dataclasses.MISSING
-
-
-class Member(NamedTuple):
-    """A field of a model, a dataclass or a TypedDict."""
-
-    kind: Any  # with its constraints, and without the validators that have already run
-    default: Any
+from fanout_platform.data.typehints import Member, adapter_for, is_record_class, members_of
 
 
 def names_a_record(kind: Any, enclosing: tuple[Any, ...] = ()) -> bool:
     """Whether a type is a model or a dataclass, or holds one, as `list[Verdict] | None` does."""
     cls, inner = get_origin(kind) or kind, _inner_types(kind)
     if is_typeddict(cls) and cls not in enclosing:
-        inner += [member.kind for member in _members(cls).values()]
-    return _is_record_class(cls) or any(names_a_record(each, (*enclosing, cls)) for each in inner)
+        inner += [member.kind for member in members_of(cls).values()]
+    return is_record_class(cls) or any(names_a_record(each, (*enclosing, cls)) for each in inner)
 
 
 def check(output: Any, kind: Any) -> None:
@@ -53,8 +43,8 @@ def _check_instances(value: Any) -> None:
     if isinstance(value, values.SCALARS):
         return
     parts: Iterable[tuple[Any, Any]] = ()
-    if _is_record_class(type(value)):
-        for name, member in _members(value.__class__).items():
+    if is_record_class(type(value)):
+        for name, member in members_of(value.__class__).items():
             values.for_member(name, _check_member, getattr(value, name, MISSING), member)
     elif isinstance(value, Mapping):
         parts = value.items()
@@ -87,7 +77,7 @@ def _as_input(plain: Any, kind: Any) -> Any:
         return _as_input(plain, inner[0]) if inner else plain
     if issubclass(cls, RootModel):
         return _as_input(plain, cls.model_fields["root"].annotation)
-    if isinstance(plain, dict) and (_is_record_class(cls) or is_typeddict(cls)):
+    if isinstance(plain, dict) and (is_record_class(cls) or is_typeddict(cls)):
         return _record_as_input(plain, cls)
     if not inner:
         return plain
@@ -98,7 +88,7 @@ def _as_input(plain: Any, kind: Any) -> Any:
 
 
 def _record_as_input(plain: dict[str, Any], cls: Any) -> dict[str, Any]:
-    members, record = _members(cls), {}
+    members, record = members_of(cls), {}
     keys = {written: (name, read_as) for name, written, read_as in values.field_keys(cls)}
     for key, part in plain.items():
         name, read_as = keys.get(key, (key, key))
@@ -113,30 +103,3 @@ def _record_as_input(plain: dict[str, Any], cls: Any) -> dict[str, Any]:
 def _inner_types(kind: Any) -> list[Any]:
     arguments = get_args(kind)[:1] if get_origin(kind) is Annotated else get_args(kind)
     return [each for each in arguments if each is not ...]
-
-
-def _is_record_class(cls: Any) -> bool:
-    return isinstance(cls, type) and (BaseModel in cls.__mro__ or dataclasses.is_dataclass(cls))
-
-
-@lru_cache(maxsize=1024)
-def _members(cls: Any) -> dict[str, Member]:
-    if (fields := getattr(cls, values.PYDANTIC_FIELDS, None)) is not None:
-        return {
-            name: Member(_constrained(field.annotation, field.metadata), field.default)
-            for name, field in fields.items()
-            if not field.init_var
-        }
-    try:
-        hints = get_type_hints(cls, include_extras=True)
-    except NameError:
-        hints = {}
-    if is_typeddict(cls):
-        return {name: Member(kind, MISSING) for name, kind in hints.items()}
-    return {f.name: Member(hints.get(f.name, Any), f.default) for f in dataclasses.fields(cls)}
-
-
-def _constrained(kind: Any, metadata: list[Any]) -> Any:
-    """Bounds and lengths are objects of the package annotated_types, and validators are not."""
-    bounds = [each for each in metadata if type(each).__module__ == "annotated_types"]
-    return Annotated[kind, *bounds] if bounds else kind

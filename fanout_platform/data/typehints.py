@@ -7,10 +7,57 @@ import typing
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Generic, NotRequired, Required, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    NamedTuple,
+    NotRequired,
+    Required,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import typing_extensions
-from pydantic import GetCoreSchemaHandler, TypeAdapter
+from pydantic import BaseModel, GetCoreSchemaHandler, TypeAdapter
+from pydantic_core import PydanticUndefined
+
+PYDANTIC_FIELDS = "__pydantic_fields__"  # on its models and on its dataclasses
+
+
+class Member(NamedTuple):
+    """A field of a model, a dataclass or a TypedDict."""
+
+    annotation: Any
+    kind: Any  # the same, without the validators that a pydantic class has already run
+    default: Any = dataclasses.MISSING
+
+
+def is_record_class(cls: Any) -> bool:
+    return isinstance(cls, type) and (BaseModel in cls.__mro__ or dataclasses.is_dataclass(cls))
+
+
+@lru_cache(maxsize=1024)
+def members_of(cls: Any) -> dict[str, Member]:
+    if (fields := getattr(cls, PYDANTIC_FIELDS, None)) is not None:
+        return {name: _member(field) for name, field in fields.items() if not field.init_var}
+    try:
+        hints = get_type_hints(cls, include_extras=True)
+    except NameError:
+        hints = {}
+    if typing_extensions.is_typeddict(cls):
+        return {name: Member(kind, kind) for name, kind in hints.items()}
+    kinds = {field: hints.get(field.name, Any) for field in dataclasses.fields(cls)}
+    return {field.name: Member(kind, kind, field.default) for field, kind in kinds.items()}
+
+
+def _member(field: Any) -> Member:
+    # Bounds and lengths are objects of the package annotated_types, and validators are not.
+    bounds = [each for each in field.metadata if type(each).__module__ == "annotated_types"]
+    kind = Annotated[field.annotation, *bounds] if bounds else field.annotation
+    default = dataclasses.MISSING if field.default is PydanticUndefined else field.default
+    return Member(field.rebuild_annotation(), kind, default)
 
 
 def type_of(function: Callable[..., Any], parameter: str) -> Any:

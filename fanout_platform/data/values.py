@@ -16,7 +16,7 @@ from datetime import datetime
 from enum import Enum
 from functools import lru_cache
 from pathlib import PurePath
-from typing import Any, get_type_hints
+from typing import Any
 
 from pydantic import (
     AliasChoices,
@@ -28,15 +28,14 @@ from pydantic import (
     TypeAdapter,
     ValidationError,
 )
-from pydantic_core import PydanticSerializationError, PydanticUndefined, to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from fanout_platform.data.payloads import Unfit
-from fanout_platform.data.typehints import adapter_for
+from fanout_platform.data.typehints import PYDANTIC_FIELDS, adapter_for, is_record_class, members_of
 
 SECRETS = (Secret, SecretStr, SecretBytes)
 SEQUENCES = (list, tuple, deque)
 SCALARS = (str, int, float, type(None))
-PYDANTIC_FIELDS = "__pydantic_fields__"  # on its models and on its dataclasses
 NOT_STORED = "cannot be stored"
 MISFIT = "does not fit its type"
 
@@ -89,7 +88,7 @@ class _Writer:
     def _write_object(self, value: Any) -> Any:
         if isinstance(value, SEQUENCES):
             return [for_member(index, self.write, item) for index, item in enumerate(value)]
-        if _is_record(value):
+        if is_record_class(type(value)):
             if self.as_input and (adapter := adapter_if_any(type(value))):
                 return self.write_typed(value, adapter)
             return self._dump(value, adapter_for(Any))
@@ -134,7 +133,7 @@ class _Writer:
             )
         except (TypeError, ValueError) as error:
             # pydantic does not say where, so the fields are tried one by one.
-            _Writer(as_input=False).write(_fields(value) if _is_record(value) else value)
+            _Writer(as_input=False).write(_fields(value) if is_record_class(type(value)) else value)
             raise Unfit(str(error)) from None
         plain = self.adjust(value, dumped)
         if self.saw_nan:
@@ -204,7 +203,7 @@ def _members(value: Any, dumped: dict[str, Any]) -> dict[str, tuple[Any, Any, st
             for name, written, read_as in keys
             if written in dumped
         }
-    given = _fields(value) if _is_record(value) else value
+    given = _fields(value) if is_record_class(type(value)) else value
     if not isinstance(given, Mapping):
         return {}
     # Dates as keys and aliases from an enclosing model change the keys, but not their order.
@@ -257,10 +256,6 @@ def _from_numpy(value: Any) -> Any:
     return (value.astype(wanted) if wanted else value).tolist()
 
 
-def _is_record(value: Any) -> bool:
-    return isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value))
-
-
 def _fields(record: Any) -> dict[str, Any]:
     if isinstance(record, BaseModel):
         names, extra = list(type(record).model_fields), record.model_extra or {}
@@ -296,18 +291,12 @@ def field_keys(cls: Any) -> list[tuple[str, str, str]]:
 @lru_cache(maxsize=1024)
 def _invalid_defaults(cls: Any) -> dict[str, Any]:
     """Defaults that miss their field's type, as in `name: str = None`, and so must be left out."""
-    fields = {n: (f.annotation, f.default) for n, f in getattr(cls, PYDANTIC_FIELDS, {}).items()}
-    if not fields and dataclasses.is_dataclass(cls):
-        with suppress(NameError):
-            hints = get_type_hints(cls)
-            fields = {f.name: (hints[f.name], f.default) for f in dataclasses.fields(cls)}
     unfit = {}
-    for name, (kind, default) in fields.items():
-        has_default = default is not PydanticUndefined and default is not dataclasses.MISSING
-        if has_default and (adapter := adapter_if_any(kind)):
+    for name, (annotation, _, default) in members_of(cls).items() if is_record_class(cls) else ():
+        if default is not dataclasses.MISSING and (adapter := adapter_if_any(annotation)):
             try:
                 _Writer(as_input=True).write_typed(default, adapter)
-            except Unfit:
+            except Exception:  # a validator may raise anything, since it never sees a default
                 unfit[name] = default
     return unfit
 
@@ -318,7 +307,7 @@ def _check_equal(given: Any, back: Any) -> None:
         if given == back:
             return
     same_type = type(given) is type(back)
-    if same_type and _is_record(given):
+    if same_type and is_record_class(type(given)):
         _check_equal(_comparable_state(given), _comparable_state(back))
     elif isinstance(given, Mapping) and isinstance(back, Mapping) and given.keys() == back.keys():
         for key in given:

@@ -20,6 +20,7 @@ from pydantic import (
     AfterValidator,
     AliasPath,
     BaseModel,
+    BeforeValidator,
     Field,
     PlainSerializer,
     PrivateAttr,
@@ -126,6 +127,24 @@ def test_defaults_that_miss_their_annotations_arrive_as_they_are():
     value = Note(Casual())
     assert received(Note, value) == value
     assert received(dict, value) == {"casual": {"day": "2027-01-02"}, "size": 1}
+
+
+def test_defaults_that_miss_their_constraints_arrive_as_they_are():
+    class Search(BaseModel):
+        limit: int = Field(0, gt=0)
+        code: str = Field("", pattern="^[A-Z]+$")
+        note: Annotated[str | None, BeforeValidator(str.strip)] = None
+        page: int = Field(1, gt=0)
+
+    @dataclasses.dataclass
+    class Batch:
+        search: Search
+        size: Annotated[int, Field(gt=0)] = 0
+
+    value = Batch(Search())
+    assert received(Batch, value) == value
+    assert received(dict, value) == {"search": {"page": 1}}
+    assert received(Batch, given := Batch(Search(limit=5, note="a"), 2)) == given
 
 
 def test_a_dataclass_that_pydantic_cannot_read_still_goes_as_its_fields():
