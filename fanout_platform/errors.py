@@ -103,3 +103,8 @@ def no_previous_stage() -> FanoutError:
         "no_previous_stage",
         "previous() is for runs in the second or a later stage of an execution.",
     )
+
+
+def not_nested(fanout_id: str) -> FanoutError:
+    cause = f"This run did not dispatch {fanout_id[:80]!r}, so it cannot join it."
+    return FanoutError("not_nested", cause)

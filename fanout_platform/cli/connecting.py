@@ -51,6 +51,11 @@ def set_up(*, database: bool = True) -> None:
         logs.show_own_lines()
 
 
+def in_a_project() -> bool:
+    """Whether the settings are a Django project's. Then so are the users, and Fanout makes none."""
+    return os.environ.get("DJANGO_SETTINGS_MODULE", SETTINGS) != SETTINGS
+
+
 def load_settings() -> ModuleType:
     settings = os.environ.get("DJANGO_SETTINGS_MODULE", SETTINGS)
     if settings != SETTINGS:

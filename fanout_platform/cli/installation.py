@@ -14,10 +14,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fanout_platform import admin
-from fanout_platform.bootstrap import SETTINGS
 from fanout_platform.cli.child import Child, start_worker, stop, wait_until, worker_pids
 from fanout_platform.cli.commands.processes import default_processes
-from fanout_platform.cli.connecting import FIRST_TENANT, load_settings, set_up
+from fanout_platform.cli.connecting import FIRST_TENANT, in_a_project, load_settings, set_up
 from fanout_platform.cli.output import count, remark, show
 from fanout_platform.errors import Conflict, Unauthorized, Unavailable
 from fanout_platform.local.home import explained, home
@@ -158,11 +157,6 @@ class Installation:
                 remark("Stopping once the runs in hand have ended. Ctrl-C again stops at once.")
         self.stopping = True
         stop(self.children, settings.FANOUT_DRAIN_SECONDS + GRACE_SECONDS, self.hurry)
-
-
-def in_a_project() -> bool:
-    """Then the users are the project's, and Fanout makes none."""
-    return os.environ.get("DJANGO_SETTINGS_MODULE", SETTINGS) != SETTINGS
 
 
 @admin.with_database

@@ -12,7 +12,7 @@ from typing import Any
 
 from typer.core import TyperGroup
 
-from fanout_platform.cli.commands import accounts, logs, mapping, processes, upkeep, work, workloads
+from fanout_platform.cli.commands import accounts, mapping, processes, upkeep, work, workloads
 from fanout_platform.cli.options import build
 from fanout_platform.contracts import OPERATIONS
 
@@ -27,7 +27,7 @@ START: Section = {
 WORK: Section = {
     "map": mapping.map_file,
     "wait": work.wait,
-    "logs": logs.logs,
+    "logs": work.logs,
     "approve": work.approve,
     "reject": work.reject,
 }

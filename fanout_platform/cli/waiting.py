@@ -2,9 +2,10 @@
 
 import math
 import sys
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self
 
 import typer
@@ -14,6 +15,7 @@ from fanout_platform.cli.output import remark, style
 from fanout_platform.contracts import executions
 from fanout_platform.contracts.base import Operation, Request
 from fanout_platform.contracts.fanouts import AGGREGATE, DISPATCH, Status
+from fanout_platform.errors import FanoutError
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -62,7 +64,7 @@ class ProgressBar:
         self._draw(f", {failed:,} failed" if failed else "")
 
     def has_stalled(self) -> bool:
-        """It says so once for each stretch of time in which no child has ended."""
+        """True once in every `STALL_SECONDS` during which no child has ended."""
         if is_stalled := time.monotonic() - self._moved_at > STALL_SECONDS:
             self._moved_at = time.monotonic()
         return is_stalled
@@ -146,6 +148,23 @@ def say_what_needs_a_person(client: "Client", public_id: str, told: set[str]) ->
         if reason.code in NEEDS_A_PERSON and reason.detail not in told:
             told.add(reason.detail)
             remark(f"{reason.detail} {reason.remedy}")
+
+
+@contextmanager
+def repeating(look: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Call `look` on a thread while the block runs. An outage is left for the block to report."""
+    over = threading.Event()
+
+    def repeat() -> None:
+        while not over.wait(seconds):
+            with suppress(FanoutError):
+                look()
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
 
 
 @contextmanager

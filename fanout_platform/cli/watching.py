@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from fanout_platform.cli import waiting
@@ -11,7 +11,6 @@ from fanout_platform.cli.connecting import retry_for_longer
 from fanout_platform.cli.output import Lines, remark, safe, show, style
 from fanout_platform.cli.views import Wire, outcome, record
 from fanout_platform.contracts.watching import WatchRequest
-from fanout_platform.errors import FanoutError
 
 if TYPE_CHECKING:
     from fanout_platform import Client
@@ -118,17 +117,12 @@ def _drawing() -> Iterator[Callable[[Wire], None]]:
 @contextmanager
 def _explaining_stalls(client: "Client", public_id: str) -> Iterator[threading.Event]:
     """Set the event whenever something happens. While nothing does, this looks for the cause."""
-    moved, over, told = threading.Event(), threading.Event(), set[str]()
+    moved, told = threading.Event(), set[str]()
 
     def explain() -> None:
-        while not over.wait(waiting.STALL_SECONDS):
-            if not moved.is_set():
-                with suppress(FanoutError):  # the stream itself reports an outage
-                    waiting.say_what_needs_a_person(client, public_id, told)
-            moved.clear()
+        if not moved.is_set():
+            waiting.say_what_needs_a_person(client, public_id, told)
+        moved.clear()
 
-    threading.Thread(target=explain, daemon=True).start()
-    try:
+    with waiting.repeating(explain, waiting.STALL_SECONDS):
         yield moved
-    finally:
-        over.set()

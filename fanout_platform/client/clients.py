@@ -26,6 +26,7 @@ from fanout_platform.sdk import signatures
 from fanout_platform.sdk.mapping import Ending, Mapped, Target, ending_of
 
 TRANSIENT_CODES = {"server_unreachable", "database_unavailable", "rate_limited"}
+RETRY_SECONDS = 30
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 2
 
 
@@ -56,9 +57,6 @@ class Backoff:
             raise error
         self.pause = min(self.pause * 2, LONGEST_PAUSE_SECONDS)
         return pause
-
-
-RETRY_SECONDS = 30
 
 
 class BaseClient(Methods):
@@ -127,16 +125,16 @@ class Client(BaseClient):
         self, fanout_id: str | Reply, *, since: str = START, records: bool = False
     ) -> Generator[WatchEvent, None, None]:
         """A fan-out's or an execution's events, up to `finished`. It resumes after an outage."""
-        place = Place(self, fanout_id, since, records)
+        cursor = WatchCursor(self, fanout_id, since, records)
         while True:
             try:
-                for event in self.transport.stream(WATCH, place.request):
-                    yield place.passing(event)
+                for event in self.transport.stream(WATCH, cursor.request):
+                    yield cursor.passing(event)
                     if event.event == "finished":
                         return
                 raise _cut()
             except FanoutError as error:
-                time.sleep(place.pause_after(error))
+                time.sleep(cursor.pause_after(error))
 
     def as_completed(self, fanout_id: str | Reply) -> Generator[Result, None, None]:
         """Every child's whole record as soon as it ends, once each and in constant memory."""
@@ -205,17 +203,17 @@ class AsyncClient(BaseClient):
         self, fanout_id: str | Reply, *, since: str = START, records: bool = False
     ) -> AsyncGenerator[WatchEvent, None]:
         """A fan-out's or an execution's events, for `async for`."""
-        place = Place(self, fanout_id, since, records)
+        cursor = WatchCursor(self, fanout_id, since, records)
         while True:
             try:
-                async with aclosing(self.transport.astream(WATCH, place.request)) as events:
+                async with aclosing(self.transport.astream(WATCH, cursor.request)) as events:
                     async for event in events:
-                        yield place.passing(event)
+                        yield cursor.passing(event)
                         if event.event == "finished":
                             return
                 raise _cut()
             except FanoutError as error:
-                await asyncio.sleep(place.pause_after(error))
+                await asyncio.sleep(cursor.pause_after(error))
 
     async def as_completed(self, fanout_id: str | Reply) -> AsyncGenerator[Result, None]:
         """Every child's whole record as soon as it ends, for `async for`."""
@@ -245,8 +243,8 @@ class AsyncClient(BaseClient):
         await self.close()
 
 
-class Place:
-    """How far a watch has got. Each outage after an event gets the client's whole patience."""
+class WatchCursor:
+    """How far a watch has got. Each event gives the client its `retry_seconds` anew."""
 
     def __init__(
         self, client: BaseClient, fanout_id: str | Reply, since: str, records: bool

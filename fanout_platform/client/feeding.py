@@ -45,8 +45,8 @@ class Feeder:
         self.progress: JobProgress = JobProgress.from_row(opened)
         self.sent = self._given = 0
         self.exhausted = False
-        self._is_starved = False  # the consumer waits, and nothing that was sent is ready for it
-        self._last_error: BaseException | None = None  # it is raised after all that was sent
+        self._is_starved = False  # the consumer is waiting, and no record is ready for it
+        self._last_error: BaseException | None = None  # raised after the records before it
         self._shows_stop = False
         self._news = asyncio.Event()
 
@@ -91,7 +91,7 @@ class Feeder:
         return reading
 
     async def _page_of(self, reading: asyncio.Future[JobRecords]) -> JobRecords | None:
-        """It is None once all that came before a bad input has been given."""
+        """The page, or None once every record before a bad input has been given."""
         await self._until(lambda: reading.done() or self._has_given_all_before_error())
         return None if self._has_given_all_before_error() else reading.result()
 
@@ -99,7 +99,7 @@ class Feeder:
         return self._last_error is not None and self._given >= self.sent
 
     async def _confirmed(self, records: list[Result]) -> list[Result]:
-        """Wait until their inputs have been compared. Those that never will be are left out."""
+        """The records whose inputs the server has found equal to ours. This waits for that."""
         needed = max((each.index for each in records), default=-1)
         if needed >= self.sent:
             self._tell()
@@ -141,11 +141,11 @@ class Feeder:
                 return
 
     def _can_send(self) -> bool:
-        """It keeps ahead of the consumer, or of the workers while the consumer has to wait."""
+        """Sending stays at most `most_ahead` past the consumer, or the workers while it waits."""
         if not (waiting := len(self._inputs.texts)):
             return self._inputs.has_ended
         job = self.progress
-        if self.sent < job.total_children or job.closed:  # they are only compared
+        if self.sent < job.total_children or job.closed:  # inputs are then only compared
             return self._is_starved or self.sent < self._given + self._most_ahead
         if job.stopped:
             return False
@@ -174,7 +174,7 @@ class Feeder:
         return False
 
     async def _until(self, is_ready: Callable[[], bool]) -> None:
-        """It raises what the sender has raised."""
+        """Wait for a condition. If the sender fails meanwhile, raise its error."""
         while True:
             if self._sender.done():
                 self._sender.result()

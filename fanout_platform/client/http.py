@@ -3,8 +3,8 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, closing, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, closing, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -45,17 +45,9 @@ class HttpTransport:
         return wire.decode(operation, response, response.content)
 
     def send(self, verb: str, path: str, body: bytes | None, seconds: float) -> bytes:
-        """For a caller that makes and reads the JSON itself. `seconds` is its patience."""
-        timeout = httpx2.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS)).as_dict()
-        asked = httpx2.Request(
-            verb,
-            self.url + path,
-            content=body,
-            headers=self._headers,
-            extensions={"timeout": timeout},
-        )
+        """For a caller that makes and reads the JSON itself, and waits `seconds` at most."""
         with self._explaining_errors():
-            response = self._sync_client().send(asked)
+            response = self._sync_client().send(self._request(verb, path, body, seconds, {}))
         if not response.is_success:
             raise wire.refusal(response)
         return response.content
@@ -67,52 +59,56 @@ class HttpTransport:
         return (self._aevents if operation.live else self._arecords)(operation, request)
 
     def _events(self, operation: Operation[R], request: Request) -> Iterator[R]:
-        with self._explaining_errors():
-            asked = self._build(operation, request)
-            with closing(self._sync_client().send(asked, stream=True)) as response:
-                if not response.is_success:
-                    response.read()
-                wire.check_event_stream(response)
-                for event in httpx2.EventSource(response, max_event_size=None):
-                    yield wire.decode_event(operation, event)
+        with self._streaming(operation, request) as response:
+            for event in wire.event_source(response):
+                yield wire.decode_event(operation, event)
 
     async def _aevents(self, operation: Operation[R], request: Request) -> AsyncGenerator[R, None]:
-        with self._explaining_errors():
-            asked = self._build(operation, request)
-            async with aclosing(await self._async_client().send(asked, stream=True)) as response:
-                if not response.is_success:
-                    await response.aread()
-                wire.check_event_stream(response)
-                async for event in httpx2.EventSource(response, max_event_size=None):
-                    yield wire.decode_event(operation, event)
+        async with self._astreaming(operation, request) as response:
+            async for event in wire.event_source(response):
+                yield wire.decode_event(operation, event)
 
     def _records(self, operation: Operation[R], request: Request) -> Iterator[R]:
         records = wire.Records(operation, request)
         while not records.is_whole:
-            with records.resuming(), self._explaining_errors():
-                asked = self._build(operation, records.request)
-                with closing(self._sync_client().send(asked, stream=True)) as response:
-                    if not response.is_success:
-                        response.read()
-                    records.begin(response)
-                    for chunk in response.iter_bytes():
-                        yield from records.feed(response, chunk)
-                    records.end()
+            with records.resuming(), self._streaming(operation, records.request) as response:
+                records.begin(response)
+                for chunk in response.iter_bytes():
+                    yield from records.feed(response, chunk)
+                records.end()
 
     async def _arecords(self, operation: Operation[R], request: Request) -> AsyncGenerator[R, None]:
         records = wire.Records(operation, request)
         while not records.is_whole:
-            with records.resuming(), self._explaining_errors():
-                asked = self._build(operation, records.request)
-                response = await self._async_client().send(asked, stream=True)
-                async with aclosing(response):
-                    if not response.is_success:
-                        await response.aread()
+            with records.resuming():
+                async with self._astreaming(operation, records.request) as response:
                     records.begin(response)
                     async for chunk in response.aiter_bytes():
                         for reply in records.feed(response, chunk):
                             yield reply
                     records.end()
+
+    @contextmanager
+    def _streaming(self, operation: Operation[R], request: Request) -> Iterator[httpx2.Response]:
+        with self._explaining_errors():
+            response = self._sync_client().send(self._build(operation, request), stream=True)
+            with closing(response):
+                if not response.is_success:
+                    response.read()
+                    raise wire.refusal(response)
+                yield response
+
+    @asynccontextmanager
+    async def _astreaming(
+        self, operation: Operation[R], request: Request
+    ) -> AsyncIterator[httpx2.Response]:
+        with self._explaining_errors():
+            response = await self._async_client().send(self._build(operation, request), stream=True)
+            async with aclosing(response):
+                if not response.is_success:
+                    await response.aread()
+                    raise wire.refusal(response)
+                yield response
 
     def close(self) -> None:
         if client := self._by_process.pop(os.getpid(), None):
@@ -128,12 +124,18 @@ class HttpTransport:
         if operation.live:
             seconds = 3 * HEARTBEAT_SECONDS
         trace = {"traceparent": parent} if (parent := current_traceparent()) else {}
+        return self._request(operation.verb, path, body, seconds, trace)
+
+    def _request(
+        self, verb: str, path: str, body: bytes | None, seconds: float, headers: dict[str, str]
+    ) -> httpx2.Request:
+        timeout = httpx2.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS))
         return httpx2.Request(
-            operation.verb,
+            verb,
             self.url + path,
             content=body,
-            headers=self._headers | trace,
-            extensions={"timeout": httpx2.Timeout(seconds, connect=CONNECT_SECONDS).as_dict()},
+            headers=self._headers | headers,
+            extensions={"timeout": timeout.as_dict()},
         )
 
     def _sync_client(self) -> httpx2.Client:

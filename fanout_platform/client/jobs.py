@@ -222,7 +222,7 @@ class AsyncJob(BaseJob[Output]):
 async def _pages_then_leave(
     client: "AsyncClient", request: OpenJobRequest, feeder: Feeder
 ) -> AsyncGenerator[list[Result], None]:
-    """Its first page is empty. From then on, the loop closes it if its job is dropped."""
+    """An empty first page starts this generator, so the loop closes it if its job is dropped."""
     try:
         yield []
         async with aclosing(feeder.pages()) as pages:

@@ -106,11 +106,10 @@ def _origin(response: httpx2.Response) -> str:
     return f"{response.url.scheme}://{response.url.netloc.decode()}"
 
 
-def check_event_stream(response: httpx2.Response) -> None:
-    if not response.is_success:
-        raise refusal(response)
+def event_source(response: httpx2.Response) -> httpx2.EventSource:
     if not response.headers.get("content-type", "").startswith(EVENT_STREAM):
         raise _not_fanout(response)
+    return httpx2.EventSource(response, max_event_size=None)
 
 
 def decode_event(operation: Operation[R], event: httpx2.ServerSentEvent) -> R:
@@ -140,8 +139,6 @@ class Records(Generic[R]):
             self.request = self.request.model_copy(update={"start": start})
 
     def begin(self, response: httpx2.Response) -> None:
-        if not response.is_success:
-            raise refusal(response)
         if not response.headers.get(TOTAL_HEADER, "").isdecimal():
             raise _not_fanout(response)
         self.total = int(response.headers[TOTAL_HEADER])

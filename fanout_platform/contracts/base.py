@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypeVar
 
-from fanout_platform.data.summaries import clip
+from fanout_platform.data.payloads import spell_path
 from fanout_platform.errors import FanoutError
 
 MAX_WAIT_SECONDS = 300
@@ -155,8 +155,7 @@ def describe_mistakes(error: ValidationError) -> str:
 
 
 def _describe(mistake: Mapping[str, Any]) -> str:
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in mistake["loc"])
-    place = clip("".join(steps).removeprefix("."), 120)
+    place = spell_path(mistake["loc"]).removeprefix(".")
     if mistake["type"] == "value_error":  # from a validator of ours, so drop pydantic's prefix
         return ": ".join(filter(None, [place, mistake["msg"].removeprefix("Value error, ")]))
     plain = {"extra_forbidden": "unknown field", "model_type": "Input should be an object"}

@@ -5,7 +5,7 @@ Each class carries one entry of `sdk/entries.py` both ways. The worker calls `fi
 """
 
 import hashlib
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from uuid import UUID, uuid5
 
 from pydantic import AfterValidator, Field, model_validator
@@ -15,7 +15,7 @@ from fanout_platform.contracts.fanouts import DispatchRequest
 from fanout_platform.data import durations, payloads
 from fanout_platform.data.bounded_schemas import bounded
 from fanout_platform.data.summaries import clip, summarize
-from fanout_platform.errors import Conflict, FanoutError
+from fanout_platform.errors import Conflict, FanoutError, not_nested
 from fanout_platform.observability.run_log import Chunk
 from fanout_platform.sdk import entries
 from fanout_platform.sdk.entries import NO_VALUE, WAIT_PREFIX
@@ -82,6 +82,8 @@ class AboutAttempt(Request):
 
 
 class Carrier(AboutAttempt):
+    result_field: ClassVar[str | None] = None  # the answer's field, for a result of one plain value
+
     @staticmethod
     def fields_of(entry: Any) -> Json:
         raise NotImplementedError
@@ -90,12 +92,12 @@ class Carrier(AboutAttempt):
         raise NotImplementedError
 
     def answer(self, result: Any) -> Json:
-        """It may raise the entry's refusal."""
-        return {}
+        """The server's answer, from the entry's result. It may raise a refusal instead."""
+        return {self.result_field: result} if self.result_field else {}
 
-    @staticmethod
-    def result(answer: Json) -> Any:
-        return None
+    @classmethod
+    def result(cls, answer: Json) -> Any:
+        return answer[cls.result_field] if cls.result_field else None
 
 
 class ProgressEntry(Carrier):
@@ -118,8 +120,8 @@ class StoredOnce(Carrier):
             raise repeated("This entry")
         return {}
 
-    @staticmethod
-    def result(answer: Json) -> bool:
+    @classmethod
+    def result(cls, answer: Json) -> bool:
         return True
 
 
@@ -144,6 +146,8 @@ class SpendEntry(StoredOnce):
 class BudgetEntry(Carrier):
     """Read what is left of the tightest maxCostUsd above the run."""
 
+    result_field = "leftUsd"
+
     kind: Literal["budget"]
 
     @staticmethod
@@ -152,13 +156,6 @@ class BudgetEntry(Carrier):
 
     def entry(self) -> entries.BudgetLeft:
         return entries.BudgetLeft()
-
-    def answer(self, result: float | None) -> Json:
-        return {"leftUsd": result}
-
-    @staticmethod
-    def result(answer: Json) -> Any:
-        return answer["leftUsd"]
 
 
 class StepEntry(StoredOnce):
@@ -196,8 +193,8 @@ class LoadEntry(Carrier):
                 waits.append({"place": name.removeprefix(WAIT_PREFIX), **_with_value(text)})
         return {"steps": steps, "waits": waits}
 
-    @staticmethod
-    def result(answer: Json) -> dict[str, str]:
+    @classmethod
+    def result(cls, answer: Json) -> dict[str, str]:
         waits = {WAIT_PREFIX + each["place"]: _text_of(each, NO_VALUE) for each in answer["waits"]}
         return {each["name"]: _text_of(each, "") for each in answer["steps"]} | waits
 
@@ -211,6 +208,8 @@ class NestedDispatch(DispatchRequest):
 
 
 class DispatchEntry(Carrier):
+    result_field = "fanoutId"
+
     kind: Literal["dispatch"]
     key: Name = "default"
     request: NestedDispatch
@@ -222,13 +221,6 @@ class DispatchEntry(Carrier):
 
     def entry(self) -> entries.Dispatch:
         return entries.Dispatch(self.key, self.request)
-
-    def answer(self, result: str) -> Json:
-        return {"fanoutId": result}
-
-    @staticmethod
-    def result(answer: Json) -> Any:
-        return answer["fanoutId"]
 
 
 class JoinEntry(Carrier):
@@ -247,14 +239,9 @@ class JoinEntry(Carrier):
             raise not_nested(self.fanout_id)
         return {"finished": result.finished, "abandoned": result.abandoned}
 
-    @staticmethod
-    def result(answer: Json) -> entries.Joined:
+    @classmethod
+    def result(cls, answer: Json) -> entries.Joined:
         return entries.Joined(answer["finished"], answer["abandoned"])
-
-
-def not_nested(fanout_id: str) -> FanoutError:
-    cause = f"This run did not dispatch {fanout_id[:80]!r}, so it cannot join it."
-    return FanoutError("not_nested", cause)
 
 
 class WaitEntry(Carrier):
@@ -297,14 +284,16 @@ class WaitEntry(Carrier):
             **_with_value(text),
         }
 
-    @staticmethod
-    def result(answer: Json) -> entries.Waited:
+    @classmethod
+    def result(cls, answer: Json) -> entries.Waited:
         text = _text_of(answer, NO_VALUE) if answer["ended"] else None
         return entries.Waited(answer["waitId"], text, answer["secondsLeft"])
 
 
 class RefuseEntry(Carrier):
     """Drop the signal that a receive took, and open the receive again."""
+
+    result_field = "reopened"
 
     kind: Literal["refuse"]
     place: Name
@@ -316,13 +305,6 @@ class RefuseEntry(Carrier):
 
     def entry(self) -> entries.Refuse:
         return entries.Refuse(self.place, clip(self.cause))
-
-    def answer(self, result: bool) -> Json:
-        return {"reopened": result}
-
-    @staticmethod
-    def result(answer: Json) -> Any:
-        return answer["reopened"]
 
 
 class WithdrawEntry(Carrier):
@@ -342,6 +324,8 @@ class WithdrawEntry(Carrier):
 class CacheCheckEntry(Carrier):
     """Unless its answer has proceed, the run has had a hit, or waits for an equal one."""
 
+    result_field = "proceed"
+
     kind: Literal["check"]
     digest: Digest
     seconds: Seconds
@@ -352,13 +336,6 @@ class CacheCheckEntry(Carrier):
 
     def entry(self) -> entries.CheckCache:
         return entries.CheckCache(self.digest, self.seconds)
-
-    def answer(self, result: bool) -> Json:
-        return {"proceed": result}
-
-    @staticmethod
-    def result(answer: Json) -> Any:
-        return answer["proceed"]
 
 
 class CacheOfferEntry(Carrier):

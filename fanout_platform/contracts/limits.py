@@ -68,11 +68,14 @@ def did_you_mean(name: str, known: Iterable[str]) -> str | None:
 
 
 def unknown_capability(index: int, name: str, known: Iterable[str]) -> FanoutError:
-    remedy = (
-        did_you_mean(name, known) or "See the capabilities list, or start a worker that has it."
-    )
-    if name == "agent.run":
-        remedy = "A worker offers it when it is started with FANOUT_MODEL set."
+    hint = capability_hint(name, known)
+    remedy = hint or "See the capabilities list, or start a worker that has it."
     return FanoutError(
         "unknown_capability", f"tasks[{index}]: this tenant has no capability {name!r}. {remedy}"
     )
+
+
+def capability_hint(name: str, known: Iterable[str]) -> str | None:
+    if name == "agent.run":
+        return "A worker offers it when it is started with FANOUT_MODEL set."
+    return did_you_mean(name, known)

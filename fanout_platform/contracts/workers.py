@@ -49,7 +49,7 @@ WorkerId = Annotated[
 Slots = Annotated[int, Field(ge=1, le=100_000)]
 Whole = Annotated[int, Field(ge=0, le=2**31 - 1)]
 Rate = Annotated[str, AfterValidator(_as_rate), Field(description="As 60/m or 5/10s.")]
-Since = Annotated[
+Deployed = Annotated[
     AwareDatetime, Field(gt=datetime(2020, 1, 1, tzinfo=UTC)), BeforeValidator(read_time)
 ]
 
@@ -89,7 +89,7 @@ class RegisterRequest(WorkerRequest):
     name: Text = Field(description="For people, as HOST:PID.")
     slots: Slots = Field(description="How many attempts it runs at once.")
     capabilities: list[Declaration] = Field(max_length=MOST_CAPABILITIES, fail_fast=True)
-    since: Since | None = Field(None, description="When its code was deployed. By default, now.")
+    since: Deployed | None = Field(None, description="When its code was deployed. By default, now.")
     isolated: bool = Field(False, description="It takes only runs that were in two crashes.")
 
     @model_validator(mode="after")

@@ -17,7 +17,7 @@ MAX_NESTING = 100
 _SCALARS = {str, int, float, bool, type(None)}
 _encoder = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 # `encode` makes one of these for each call, which costs more than a small value's encoding does.
-# This one keeps no state, so it takes a cycle for endless nesting.
+# This one does not look for cycles, so a value that contains itself raises RecursionError.
 _chunks = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     None, _encoder.default, json.encoder.encode_basestring, None, ":", ",", False, False, False
 )

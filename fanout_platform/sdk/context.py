@@ -25,7 +25,7 @@ from fanout_platform.contracts.paging import adrive, drive, every_page
 from fanout_platform.contracts.runs import RESULT, SIBLINGS, Result, Sibling
 from fanout_platform.data import payloads
 from fanout_platform.data.summaries import clip
-from fanout_platform.errors import FanoutError
+from fanout_platform.errors import FanoutError, not_nested
 from fanout_platform.observability import owners
 from fanout_platform.sdk import lifespans, signatures
 from fanout_platform.sdk.entries import (
@@ -440,9 +440,7 @@ class Context:
         while True:
             joined: Joined | None = yield (Join(fanout_id),)
             if not joined:
-                raise FanoutError(
-                    "not_nested", f"This run did not dispatch {fanout_id!r}, so it cannot join it."
-                )
+                raise not_nested(fanout_id)
             self._joins += joined.finished
             waited = time.monotonic() - started
             if joined.finished or waited >= patience or not (yield (Pause(waited / 4),)):

@@ -127,7 +127,7 @@ of_this_process = States()
 
 
 async def _enter(each: Lifespan, thread: Executor) -> tuple[Any, Callable[..., Any]]:
-    """What it yields, and the function that leaves it."""
+    """Enter a lifespan. Gives what it yields, and the function that leaves it."""
     loop = asyncio.get_running_loop()
 
     def on_thread(function: Callable[..., Any]) -> Callable[..., Any]:

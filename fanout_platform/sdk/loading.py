@@ -61,7 +61,7 @@ def loading(source: str) -> Iterator[None]:
 
 
 def with_traceback(refusal: FanoutError) -> str:
-    """Its detail, and where in the user's code its cause was raised."""
+    """A refusal's detail, and where in the user's code its cause was raised."""
     if not refusal.__cause__:
         return refusal.detail
     trace = traceback.TracebackException.from_exception(refusal.__cause__)

@@ -23,7 +23,6 @@ class Blocked(NamedTuple):
     """A wait that has not ended."""
 
     key: int
-    seconds_left: float | None
 
 
 def sleeping(seconds: float | timedelta, key: str) -> Wait:
@@ -97,7 +96,7 @@ class Waits:
                 key, value, seconds_left = yield (wait,)
                 if not value:
                     slept = wait.is_sleep and (yield from self._sleep_in_place(seconds_left))
-                    return None if slept else Blocked(key, seconds_left)
+                    return None if slept else Blocked(key)
             if wait.is_sleep:
                 return None
             if value == NO_VALUE:

@@ -68,11 +68,9 @@ class Attempt:
     def read(self, operation: Operation[R], request: Request) -> R:
         refuse_on_event_loop()
         if operation is PREVIOUS:
-            for run in (
-                self.run,
-                *(each.parent for each in self.run.fanout.lineage() if each.parent),
-            ):
-                run.depends_on_more = True
+            above = [each.parent for each in self.run.fanout.lineage() if each.parent]
+            for run in (self.run, *above):
+                run.is_uncacheable = True
         with self.lock:
             return cast(R, self.reads[operation.name](request))
 
@@ -248,16 +246,17 @@ class Attempt:
             self._park(error)
         elif isinstance(error, Retry):
             run.deferrals.append(error)
-            spent = len(run.deferrals) > MAX_DEFERRALS
-            run.fail(f"gave up after {MAX_DEFERRALS} deferrals") if spent else self._back_off(
-                error.after
-            )
+            if len(run.deferrals) > MAX_DEFERRALS:
+                run.fail(f"gave up after {MAX_DEFERRALS} deferrals")
+            else:
+                self._back_off(error.after)
         else:
             self._note("error", outcomes.traceback_of(error))
             run.exceptions.append(error)
-            spent = isinstance(error, Fail) or len(run.exceptions) > run.capability.retries
-            pause = min(2 ** (len(run.exceptions) - 1), LONGEST_BACKOFF_SECONDS)
-            run.fail(outcomes.cause_of(error)) if spent else self._back_off(pause)
+            if isinstance(error, Fail) or len(run.exceptions) > run.capability.retries:
+                run.fail(outcomes.cause_of(error))
+            else:
+                self._back_off(min(2 ** (len(run.exceptions) - 1), LONGEST_BACKOFF_SECONDS))
 
     def _park(self, parked: Parked) -> None:
         joined = self.store.fanout(parked.awaited) if parked.awaited else None

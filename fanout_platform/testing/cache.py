@@ -26,7 +26,7 @@ class Flight:
     @property
     def goes_on(self) -> bool:
         leader = self.leader
-        return not (leader.ended or leader.delegated_to or _depends_on_more(leader))
+        return not (leader.ended or leader.delegated_to or _is_uncacheable(leader))
 
 
 class Cache:
@@ -50,7 +50,7 @@ class Cache:
         if flight.leader is run:
             return False
         if flight.leader in _waiting_for(run, flights):
-            run.depends_on_more = True
+            run.is_uncacheable = True
             return False
         flight.followers.append(run)
         run.park("awaiting_equal")
@@ -59,13 +59,13 @@ class Cache:
     def offer(self, run: Run, key: CacheKey) -> None:
         """The run has completed."""
         below = [each for nested in run.dispatched.values() for each in nested.subtree()]
-        if all(each.status == "completed" for each in below) and not _depends_on_more(run):
+        if all(each.status == "completed" for each in below) and not _is_uncacheable(run):
             spent = sum(each.cost_usd + each.saved_usd for each in run.dispatched.values())
             now = run.fanout.clock.now
             self._kept[key.digest] = Kept(run, now, key.seconds, run.cost_usd + spent)
 
     def wake_followers(self, root: Fanout) -> bool:
-        """Queue those of a tree whose leaders are not worth waiting for. Gives whether any were."""
+        """Queue followers whose leader has ended or caches nothing. True if any run is queued."""
         for flight in self._flights.get(root, {}).values():
             if flight.followers and not flight.goes_on:
                 followers, flight.followers = flight.followers, []
@@ -75,11 +75,11 @@ class Cache:
         return bool(root.queue)
 
 
-def _depends_on_more(run: Run) -> bool:
-    """Than its key: on a signal or on the stage before, here or further down."""
+def _is_uncacheable(run: Run) -> bool:
+    """Whether it, or a run below it, used a signal or the stage before. No key covers those."""
     runs = [run, *(each for nested in run.dispatched.values() for each in nested.all_runs())]
     waits = (wait for each in runs for wait in each.mailbox.waits.values())
-    return run.depends_on_more or any(not each.entry.is_sleep for each in waits)
+    return run.is_uncacheable or any(not each.entry.is_sleep for each in waits)
 
 
 def _waiting_for(run: Run, flights: dict[str, Flight]) -> list[Run]:

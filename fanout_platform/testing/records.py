@@ -54,7 +54,7 @@ class Run:
     waits_for: "Fanout | None" = field(default=None, repr=False)
     delegated_to: "Fanout | None" = field(default=None, repr=False)
     saved_usd: Decimal | None = None  # if it was a hit
-    depends_on_more: bool = field(default=False, repr=False)  # than its cache key
+    is_uncacheable: bool = field(default=False, repr=False)  # it used what its key does not cover
 
     @property
     def cached(self) -> bool:
@@ -95,9 +95,7 @@ class Run:
         self.output, self.error, self.summary = None, error, clip(error)
         self._end(status)
         for nested in self.dispatched.values():
-            for run in nested.all_runs():
-                if not run.ended:
-                    run.fail("cancelled", "cancelled")
+            nested.cancel()
 
     def _end(self, status: RunStatus) -> None:
         self._stop_waiting(status)
@@ -142,6 +140,11 @@ class Fanout:
     def start_next(self) -> None:
         if self.held_back and not (run := self.held_back.popleft()).ended:
             run.enqueue()
+
+    def cancel(self) -> None:
+        for run in self.all_runs():
+            if not run.ended:
+                run.fail("cancelled", "cancelled")
 
     def time_out(self) -> None:
         for run in self.runs:

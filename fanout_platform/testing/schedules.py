@@ -99,7 +99,7 @@ class Schedules:
 
     @contextmanager
     def firing(self) -> Iterator[None]:
-        """They fire only meanwhile, or a clock that skips to each alarm would never stop."""
+        """Schedules fire only in this block, or a clock that skips ahead would never stop."""
         for schedule in self._by_name.values():
             self._set_alarm(schedule)
         try:
@@ -127,15 +127,13 @@ class Schedules:
             firing.prevented_by(refusal)
 
     def _start(self, schedule: Schedule) -> Fanout:
-        unfinished = [
-            root for root in schedule.started if not all(r.ended for r in root.all_runs())
-        ]
+        unfinished = [root for root in schedule.started if root.has_work_left()]
         if unfinished and schedule.request.overlap == "skip":
             raise contract.still_running(unfinished[0].fanout_id)
         options = payloads.loads(schedule.body)
         started = self._dispatch(options.pop("tasks"), options)
         if schedule.request.overlap == "cancel":
-            for run in (run for root in unfinished for run in root.all_runs() if not run.ended):
-                run.fail("cancelled", "cancelled")
+            for root in unfinished:
+                root.cancel()
         schedule.started = [*unfinished, started]
         return started

@@ -44,7 +44,7 @@ class Keeper:
     ) -> types.CallToolResult:
         """Raises as `Session.call` does, or else `NotSent`.
 
-        A call that goes `alone` can be lost to no other call's fault, nor lose another.
+        With `alone`, no other call is in flight, so a crash of the server loses only this one.
         """
         async with AsyncExitStack() as turn:
             try:
@@ -94,7 +94,7 @@ class Keeper:
         return session
 
     async def _answers(self, session: Session) -> bool:
-        """While it has a call in hand it may only be busy, and that call's timeout decides."""
+        """Probe the server. One with a call in hand may just be busy, so it gets longer."""
         probe, idle = asyncio.create_task(session.answers()), 0.0
         try:
             while session is self._session and idle < PROBE_SECONDS:
@@ -107,7 +107,7 @@ class Keeper:
             probe.cancel()
 
     def _retire(self, session: Session) -> None:
-        """It gets no more calls, and is closed once those that it has have ended."""
+        """Send a session no more calls, and close it once those in flight have ended."""
         if session is self._session:
             self._session = None
         if not self._calls[session]:

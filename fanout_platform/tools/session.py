@@ -43,7 +43,7 @@ class Address:
     is_sse: bool = False  # the transport that Streamable HTTP replaced
 
 
-# It holds secrets, so it is never stored.
+# A target holds secrets, so it is never stored.
 Target = Program | Address
 
 
@@ -62,7 +62,7 @@ def target_of(server: Server, folder: Path) -> Target:
 
 
 class Session:
-    """It is kept in an asyncio task of its own.
+    """A connection, which is kept open in an asyncio task of its own.
 
     In the caller's task, the client's task groups would cancel the caller when the server fails,
     and would wrap the exceptions that park or defer a run.
@@ -85,7 +85,7 @@ class Session:
         await asyncio.gather(self.task, return_exceptions=True)
 
     async def tools(self) -> list[types.Tool]:
-        """This comes first, since it waits for the connection."""
+        """Call this first, since only it waits for the connection."""
         try:
             return await self._ask(self._list(), CONNECT_SECONDS)
         except MCPError as error:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import zipfile
+from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -42,7 +43,7 @@ def checked(tmp_path_factory):
         document = Document(name, folder / name, encoding)
         wanted = {} if isinstance(schema, Prompt) else schema
         entry = CatalogEntry.model_construct(name="shop.item", input_schema=wanted)
-        with Inputs() as inputs:
+        with closing(Inputs()) as inputs:
             inputs.take(read_records(document, None, schema, Dialect(**dialect)), entry)
             return [(json.loads(text), columns) for text, columns in inputs]
 

@@ -4,7 +4,7 @@ import codecs
 import gc
 import shlex
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -137,7 +137,7 @@ def map_file(
     dialect = Dialect(delimiter, sheet, header_line, column, decimal, date_order, years_from)
 
     with ExitStack() as stack:
-        inputs = stack.enter_context(Inputs(first))
+        inputs = stack.enter_context(closing(Inputs(first)))
         with Document.at(file, encoding) as document:
             sources = file, prompt_file, schema and schema.removeprefix("@")
             export = stack.enter_context(Export.to(out, sources, asking))

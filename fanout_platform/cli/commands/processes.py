@@ -9,9 +9,8 @@ from typing import Annotated
 from typer import Option
 
 from fanout_platform import admin
-from fanout_platform.bootstrap import SETTINGS
 from fanout_platform.cli.commands.workloads import offer_workloads
-from fanout_platform.cli.connecting import Tenant, connect, set_up
+from fanout_platform.cli.connecting import Tenant, connect, in_a_project, set_up
 from fanout_platform.cli.output import count, show
 from fanout_platform.cli.waiting import exit_by
 from fanout_platform.errors import FanoutError
@@ -89,8 +88,8 @@ def worker(
 
 
 def _set_up_remotely() -> None:
-    """It signs nothing, so it keeps no secret in FANOUT_HOME, and needs no disk to write on."""
-    if os.environ.get("DJANGO_SETTINGS_MODULE", SETTINGS) == SETTINGS:
+    """A remote worker signs nothing, so it keeps no secret and needs no disk to write on."""
+    if not in_a_project():
         os.environ.setdefault("FANOUT_SECRET_KEY", secrets.token_hex(32))
     set_up(database=False)
 

@@ -67,7 +67,7 @@ def _check_target(path: Path, sources: Iterable[str | None]) -> None:
 
 
 class _Draft:
-    """Its name is always the same, so the next command takes over one that a kill left behind."""
+    """The unfinished file. Its name is fixed, so the next command reuses one that a kill left."""
 
     def __init__(self, target: Path) -> None:
         self._target = target.resolve()

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any
 
 from fanout_platform.cli.files.columns import Dialect, Schema
 from fanout_platform.cli.files.documents import LINES_SUFFIXES, Document, Record, invalid
@@ -89,8 +89,5 @@ class Inputs:
     def values(self) -> Iterator[payloads.Verbatim]:
         return (payloads.Verbatim(text) for text, _ in self._spool)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._spool.close()

@@ -70,7 +70,7 @@ class Layout(Protocol):
 
 
 class CapabilityLayout:
-    """Programs rely on these names, so it is a copied column that gives way to them."""
+    """Programs rely on these titles, so on a clash it is the copied column that is renamed."""
 
     def __init__(self) -> None:
         self.copies, self.input, self.output = Copies(), Part("input"), Part("output")
@@ -96,7 +96,7 @@ class CapabilityLayout:
 
 
 class PromptLayout:
-    """The user's table with new columns, which give way to those that it has."""
+    """The user's table with new columns. On a clash it is the new column that is renamed."""
 
     def __init__(self, fields: list[str]) -> None:
         self.copies, self.answer = Copies(), Part("result", fields)

@@ -4,7 +4,7 @@ import os
 import pickle
 import tempfile
 from collections.abc import Iterator
-from typing import Generic, Self, TypeVar
+from typing import Generic, TypeVar
 
 from fanout_platform.data.payloads import KB
 
@@ -39,9 +39,3 @@ class Spool(Generic[T]):
 
     def close(self) -> None:
         self._file.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -4,7 +4,7 @@ import re
 import tempfile
 import unicodedata
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import date, datetime, time, timedelta
 from typing import IO, Any
 
@@ -82,7 +82,7 @@ def _is_like_a_formula(text: str) -> bool:
 def write_xlsx(outcomes: Outcomes, layout: Layout, file: IO[bytes]) -> None:
     from xlsxwriter import Workbook
 
-    with Spool[Kept]() as spool, ExitStack() as stack:
+    with closing(Spool[Kept]()) as spool, ExitStack() as stack:
         for outcome in outcomes():
             spool.append(layout.keep(outcome))
         scratch = stack.enter_context(tempfile.TemporaryDirectory())

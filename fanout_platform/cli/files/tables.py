@@ -126,8 +126,9 @@ class Table:
     def _below_titles(self, rows: list[Row]) -> Row:
         """With no fields to look for, a title is a cell alone above rows of several.
 
-        So is the header of one column whose cells lack their quotes. Only a title is padded to
-        the table's width, or stands apart, or is over words that are over numbers.
+        A one-column file whose cells lack their quotes looks the same. So the cell counts as a
+        title only if it is padded to the table's width, a blank row follows it, or the next row
+        has only words and all later ones have numbers.
         """
         at = next((n for n, row in enumerate(rows) if len(row.filled) > 1), 0)
         header, below = rows[at], rows[at + 1 :]

@@ -33,7 +33,7 @@ class Trial:
         self.span = min(start, run.started_at), max(end, run.completed_at)
 
     def estimate(self, report: Wire, throughput: Throughput | None) -> Wire:
-        """It is for a file with no hits, since it is not known which records would be."""
+        """The estimate assumes no cache hits, since it is not known which records would be."""
         total, hits = self.inputs.file_count, report.get("cachedChildren", 0)
         found: Wire = {"records": total, "costUsd": None, "seconds": None}
         if priced := self.measured + hits:

@@ -1,6 +1,5 @@
 """The work of one `fanout map`: a job that is followed to its end and reported."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
@@ -10,18 +9,22 @@ from typing import Any
 from fanout_platform.cli.files.exports import Export
 from fanout_platform.cli.files.inputs import Inputs
 from fanout_platform.cli.files.layouts import Outcome
-from fanout_platform.cli.files.prompts import AGENT_RUN
 from fanout_platform.cli.mapping.bookmarks import Bookmark
 from fanout_platform.cli.mapping.estimates import Trial
 from fanout_platform.cli.mapping.listings import SHOWN_CHILDREN, Listing
 from fanout_platform.cli.output import count, remark, show, style
 from fanout_platform.cli.views import Wire, findings, outcome
-from fanout_platform.cli.waiting import POLL_SECONDS, ProgressBar, say_what_needs_a_person
+from fanout_platform.cli.waiting import (
+    POLL_SECONDS,
+    ProgressBar,
+    repeating,
+    say_what_needs_a_person,
+)
 from fanout_platform.client import Client
 from fanout_platform.client.jobs import Job
 from fanout_platform.contracts.fanouts import WorkOptions
 from fanout_platform.contracts.insight import Catalog, CatalogEntry
-from fanout_platform.contracts.limits import did_you_mean
+from fanout_platform.contracts.limits import capability_hint
 from fanout_platform.contracts.runs import Result
 from fanout_platform.data import payloads
 from fanout_platform.errors import Conflict, FanoutError, NotFound
@@ -38,9 +41,7 @@ STOPS = {
 def find_capability(catalog: Catalog, name: str) -> CatalogEntry:
     entries = {entry.name: entry for entry in catalog.capabilities}
     if name not in entries:
-        remedy = did_you_mean(name, entries) or "See: fanout capabilities"
-        if name == AGENT_RUN:
-            remedy = "A worker offers it when it is started with FANOUT_MODEL set."
+        remedy = capability_hint(name, entries) or "See: fanout capabilities"
         raise FanoutError("unknown_capability", f"There is no capability {name!r}. {remedy}")
     return entries[name]
 
@@ -166,25 +167,19 @@ class MapJob:
 
     @contextmanager
     def _showing_progress(self) -> Iterator[None]:
-        """A thread draws it, since one slow record holds back the results of those after it."""
-        done, told = threading.Event(), set[str]()
+        """A thread draws the bar, since one slow record holds back all the later results."""
+        told = set[str]()
 
         def draw() -> None:
-            while not done.wait(POLL_SECONDS):
-                bar.count(self.job.progress)
-                if bar.has_stalled():
-                    with suppress(FanoutError):  # the job itself reports an outage that lasts
-                        say_what_needs_a_person(self.client, self.job.fanout_id, told)
+            bar.count(self.job.progress)
+            if bar.has_stalled():
+                say_what_needs_a_person(self.client, self.job.fanout_id, told)
 
-        with ProgressBar(self.inputs.count) as bar:
-            threading.Thread(target=draw, daemon=True).start()
-            try:
-                yield
-            finally:
-                done.set()
+        with ProgressBar(self.inputs.count) as bar, repeating(draw, POLL_SECONDS):
+            yield
 
     def _report(self) -> Wire:
-        """The job's aggregate, but for its children."""
+        """The job's aggregate, without its children."""
         report = self.job.aggregate(limit=1).wire()
         report = {k: v for k, v in report.items() if k not in ("children", "nextCursor")}
         report |= {"name": self.name, "fanoutIds": [self.job.fanout_id]}
