@@ -6,6 +6,7 @@ import pytest
 
 from fanout_platform import FanoutError, admin
 from fanout_platform.cli.registry import WRITTEN, Commands
+from fanout_platform.cli.views import findings
 from fanout_platform.contracts import OPERATIONS
 from tests.support.processes import FANOUT, free_port
 
@@ -123,3 +124,12 @@ def test_a_workload_is_checked(fanout, tmp_path):
     (tmp_path / "workload.yaml").write_text("name: naming\nspecialists: [namer]\n")
     report = fanout.json("workloads", "check", ".")
     assert (report["shape"], report["analysts"]) == ("bounded", ["namer"])
+
+
+def test_conflicts_that_were_left_out_are_never_a_line_with_no_heading():
+    conflict = {"key": "/kind", "distinct": 2, "values": [{"value": "a", "count": 1}]}
+    cut = {"conflictsTruncated": True}
+    assert list(findings(cut | {"conflicts": [conflict]}))[-1] == "  and on more keys"
+    assert list(findings(cut | {"conflicts": []})) == [
+        "The outputs are too many to compare in full."
+    ]
