@@ -103,7 +103,7 @@ def test_the_django_settings_pass_the_checks_of_django(processes, tmp_path):
     """Those that extend Fanout's. tests/projects follows the rest of the page."""
     block = blocks(DOCS / "django.md", ["python"])[-1]
     (tmp_path / "documented.py").write_text(block)
-    path = f"{tmp_path}:{ROOT / 'tests/ops/extending'}"
+    path = f"{tmp_path}:{ROOT / 'tests/ops/extending'}:{ROOT / 'examples/django_project'}"
     check = [sys.executable, "-m", "django", "check", "shop", "archive", "--settings", "documented"]
     subprocess.run(check, env=processes.environment | {"PYTHONPATH": path}, check=True)
 

@@ -27,9 +27,13 @@ with contextlib.suppress(ZeroDivisionError), transaction.atomic():
     1 / 0
 client = Client.local()
 done = client.wait(place_order(["tea", "jam"]).fanout_id)
+fanouts = len(client.list().fanouts)
+lines = Line.objects.order_by("id").values_list("id", flat=True)
+filed = client.map("archive.file_receipt", lines).outputs
 print(json.dumps({
     "summaries": [child.summary for child in done.children],
-    "fanouts": len(client.list().fanouts),
+    "receipts": filed,
+    "fanouts": fanouts,
     "packed": Line.objects.filter(packed=True).count(),
     "filed": Receipt.objects.count(),
 }))
@@ -72,7 +76,8 @@ def test_a_teams_own_models(processes, new_database, monkeypatch):
     eventually(lambda: "is ready" in worker.log.read_text(), timeout=60)
 
     assert json.loads(manage(environment, "shell", "-v0", "-c", ORDERS)) == {
-        "summaries": ["Packed tea", "Filed tea", "Packed jam", "Filed jam"],
+        "summaries": ["Packed tea", "Labelled tea", "Packed jam", "Labelled jam"],
+        "receipts": ["Filed tea", "Filed jam"],
         "fanouts": 1,
         "packed": 2,
         "filed": 2,

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 from fanout_platform.environment import postgres
@@ -6,6 +7,7 @@ from fanout_platform.settings import *  # noqa: F403
 from fanout_platform.settings import DATABASES, INSTALLED_APPS
 
 BASE_DIR = Path(__file__).resolve().parent.parent
+sys.path.append(str(BASE_DIR.parents[2] / "examples/django_project"))  # for its shop
 
 INSTALLED_APPS = [*INSTALLED_APPS, "shop", "archive"]
 
