@@ -66,7 +66,7 @@ def findings(reply: Wire) -> Lines:
         yield "The outputs disagree on:"
         yield from table([("", each["key"], _values(each)) for each in conflicts])
     if reply.get("conflictsTruncated"):
-        yield "  and on more keys" if conflicts else "The outputs are too many to compare in full."
+        yield "  and on more keys" if conflicts else "Any conflicts between outputs are left out."
     if reply.get("aggregatedDataTruncated"):
         yield "The merged outputs are too large to show."
     elif reply.get("aggregatedData") is not None:

@@ -131,5 +131,5 @@ def test_conflicts_that_were_left_out_are_never_a_line_with_no_heading():
     cut = {"conflictsTruncated": True}
     assert list(findings(cut | {"conflicts": [conflict]}))[-1] == "  and on more keys"
     assert list(findings(cut | {"conflicts": []})) == [
-        "The outputs are too many to compare in full."
+        "Any conflicts between outputs are left out."
     ]
