@@ -10,18 +10,12 @@ from fanout_apps.fanouts.models import Approval, Capability, Fanout
 from fanout_apps.tenants.accounts import create_tenant
 from fanout_platform import admin
 from tests.api.calls import bearer, tasks
-from tests.support.by_hand import HandWorker
 from tests.support.processes import kill
 from tests.support.waiting import eventually
 
 HOST = Path(__file__).parents[1] / "node/follow_task.js"
 TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
 DISPATCH, START = "agent_subagent_dispatch", "agent_execution_start"
-
-
-@pytest.fixture
-def hand(catalog):
-    return HandWorker(catalog.values())
 
 
 @pytest.fixture

@@ -23,16 +23,10 @@ from fanout_platform import AsyncClient, Client
 from fanout_platform.data.payloads import MB
 from fanout_platform.errors import Unauthorized, Unavailable
 from tests.api.calls import begin_request, mcp_over_http, problem, tasks, use
-from tests.support.by_hand import HandWorker
 from tests.support.processes import FANOUT
 from tests.support.waiting import eventually
 
 ROUTE = "/v1/fanouts/{fanout_id}/watch"
-
-
-@pytest.fixture
-def hand(catalog):
-    return HandWorker(catalog.values())
 
 
 @pytest.fixture

@@ -15,12 +15,7 @@ from fanout_platform.contracts.insight import EXPLAIN, ExplainRequest
 from fanout_platform.errors import FanoutError
 from fanout_platform.sdk.outcomes import place_in
 from tests.console.world import read
-from tests.support.by_hand import HandWorker, run_of, tasks
-
-
-@pytest.fixture
-def hand(catalog):
-    return HandWorker(catalog.values())
+from tests.support.by_hand import run_of, tasks
 
 
 def traceback(*frames):

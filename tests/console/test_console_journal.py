@@ -12,12 +12,7 @@ from fanout_apps.console.models import AuditRecord
 from fanout_apps.fanouts.models import Fanout, Signal, Step
 from fanout_platform.sdk.waits import receiving, sleeping
 from tests.console.world import buttons, read, send
-from tests.support.by_hand import HandWorker, run_of
-
-
-@pytest.fixture
-def hand(catalog):
-    return HandWorker(catalog.values())
+from tests.support.by_hand import run_of
 
 
 @pytest.fixture

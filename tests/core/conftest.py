@@ -1,12 +1,7 @@
 import pytest
 
 from fanout_apps.tenants.accounts import Limits, set_limits
-from tests.support.by_hand import HandWorker, tasks
-
-
-@pytest.fixture
-def hand(catalog):
-    return HandWorker(catalog.values())
+from tests.support.by_hand import tasks
 
 
 @pytest.fixture

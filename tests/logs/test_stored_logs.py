@@ -18,15 +18,10 @@ from fanout_platform.sdk.capabilities import declared
 from fanout_platform.sdk.entries import Printed
 from fanout_platform.testing import Harness
 from tests.logs import printing
-from tests.support.by_hand import HandWorker, run_of, tasks
+from tests.support.by_hand import run_of, tasks
 
 SECRET = "sk-live-4f9a8b7c6d5e4f3a2b1c"
 WIDTH = 256
-
-
-@pytest.fixture
-def hand(catalog):
-    return HandWorker(catalog.values())
 
 
 @pytest.fixture

@@ -27,12 +27,7 @@ from fanout_platform.db.statements import query
 from fanout_platform.errors import LimitExceeded
 from tests.cli.conftest import fanout  # noqa: F401
 from tests.recall.conftest import drain, endpoint, neighbour  # noqa: F401
-from tests.support.by_hand import HandWorker, run_of, tasks
-
-
-@pytest.fixture
-def hand(catalog):
-    return HandWorker(catalog.values())
+from tests.support.by_hand import run_of, tasks
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from fanout_apps.fanouts.catalog import publish
 from fanout_apps.schedules import firing, operations
 from fanout_apps.schedules.models import Schedule
 from fanout_platform.sdk.capabilities import declared
-from tests.support.by_hand import HandWorker, tasks
+from tests.support.by_hand import tasks
 
 
 class Clock:
@@ -26,11 +26,6 @@ def clock(monkeypatch):
     for module in (firing, operations):
         monkeypatch.setattr(module, "database_time", lambda: clock.now)
     return clock
-
-
-@pytest.fixture
-def hand(catalog):
-    return HandWorker(catalog.values())
 
 
 @pytest.fixture

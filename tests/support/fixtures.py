@@ -98,6 +98,14 @@ def catalog(database):
 
 
 @pytest.fixture
+def hand(catalog):
+    """A worker with the test capabilities, which the test drives step by step."""
+    from tests.support.by_hand import HandWorker
+
+    return HandWorker(catalog.values())
+
+
+@pytest.fixture
 def processes(database, store, tmp_path):
     """Starts real processes on the tests' database, and ends them with all that they started."""
     started = Processes(tmp_path, dict(os.environ), store)

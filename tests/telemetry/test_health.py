@@ -14,12 +14,7 @@ from fanout_apps.fanouts.transitions.settle import Kind
 from fanout_apps.telemetry.metrics import Window, series
 from fanout_platform import admin
 from fanout_platform.sdk import entries
-from tests.support.by_hand import HandWorker, tasks
-
-
-@pytest.fixture
-def hand(catalog):
-    return HandWorker(catalog.values())
+from tests.support.by_hand import tasks
 
 
 def age(seconds):
