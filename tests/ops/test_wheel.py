@@ -1,14 +1,20 @@
 """The wheel is whole, and works from where it is unpacked, beside a user's own `apps`."""
 
+import ast
 import re
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
+from itertools import chain
 from pathlib import Path
 
 import httpx2
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.support.processes import free_port
 from tests.support.waiting import eventually
@@ -52,3 +58,22 @@ def test_it_serves_a_styled_console_without_the_checkout(wheel, processes, tmp_p
         files = re.findall(r'"(/admin/static/[^"]+)"', http.get("/admin/login/").text)
         assert "/admin/static/console/console.css" in files
         assert {http.get(file).status_code for file in files} == {200}
+
+
+def test_whatever_it_imports_is_a_declared_dependency(wheel):
+    """Otherwise it would work only beside the tests' packages, or by another package's grace."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [each for name, each in project["optional-dependencies"].items() if name != "dev"]
+    declared = {Requirement(each).name for each in chain(project["dependencies"], *extras)}
+    declared |= {"psycopg-pool", "pydantic-core"}  # parts of psycopg[pool] and of pydantic
+    imported = {
+        (getattr(node, "module", None) or node.names[0].name).partition(".")[0]
+        for file in wheel.namelist()
+        if file.endswith(".py")
+        for node in ast.walk(ast.parse(wheel.read(file)))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+    }
+    owners = packages_distributions()
+    outside = imported - sys.stdlib_module_names - {"fanout_platform", "fanout_apps"}
+    assert "django" in outside
+    assert {n for n in outside if declared.isdisjoint(map(canonicalize_name, owners[n]))} == set()
