@@ -92,9 +92,12 @@ def refusing_in_outages(connection: Any) -> Iterator[None]:
         cause = capacity.explained(error)
         raise Unavailable("database_unavailable", f"PostgreSQL: {cause}") from error
     except db.ProgrammingError as error:
-        if isinstance(error.__cause__, psycopg.errors.UndefinedTable):
+        missing = psycopg.errors.UndefinedTable | psycopg.errors.UndefinedColumn
+        if isinstance(error.__cause__, missing):
             raise Unavailable(
-                "not_migrated", "The database lacks Fanout's tables. Run: fanout migrate"
+                "not_migrated",
+                "The database lacks Fanout's tables, or has an earlier release's. "
+                "Run: fanout migrate",
             ) from error
         raise
 

@@ -92,6 +92,18 @@ def test_a_backup_restores_and_reads_back_whole(tmp_path):
         assert limited_to(SEEN["accounts"], accounts) == SEEN["accounts"]
 
 
+def test_tables_that_are_not_migrated_yet_name_the_command(tmp_path):
+    with new_home(tmp_path) as (database, _):
+        restore_unmigrated(database)
+        fanout = Command(tmp_path, FANOUT_HOME=str(database.home))
+        assert "Run: fanout migrate" in fanout.refuses("list", "--tenant", "default/default")
+
+
+def restore_unmigrated(database):
+    database.start()
+    subprocess.run([database.program("pg_restore"), f"--dbname={database.url}", BACKUP], check=True)
+
+
 def add_a_member(url):
     """The recording never used the console, so these rows are written into its tables by hand."""
     secret = SEEN["home"]["secret-key"].strip()
@@ -110,9 +122,7 @@ def add_a_member(url):
 def home(tmp_path_factory):
     """The old release's home with its tables as they were, once this one's `fanout up` runs."""
     with new_home(tmp_path_factory.mktemp("upgrade")) as (database, processes):
-        database.start()
-        restore = [database.program("pg_restore"), f"--dbname={database.url}", BACKUP]
-        subprocess.run(restore, check=True)
+        restore_unmigrated(database)
         add_a_member(database.url)
         for name, text in SEEN["home"].items():
             if name.startswith("postgres/"):  # an old home needs the same place and version
