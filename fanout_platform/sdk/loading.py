@@ -15,6 +15,8 @@ from fanout_platform.errors import FanoutError
 from fanout_platform.observability.masking import mask
 from fanout_platform.sdk.capabilities import Capability, declared
 
+OUR_PACKAGES = ("fanout_platform.", "fanout_apps.")
+
 
 def load_capabilities(sources: Iterable[str]) -> dict[str, Capability]:
     """Import each file or module, and give every declared capability by name."""
@@ -191,8 +193,11 @@ def _declared_at(capability: Capability) -> str:
 
 
 def _describe(error: BaseException) -> str:
-    ours = str(Path(__file__).parents[1])
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [f for f in frames if f.name == "<module>" and not f.filename.startswith(ours)]
-    place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
-    return mask(f"{type(error).__name__}: {error}{place}")
+    """The error, and the line of the user's module that led to it."""
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        is_ours = frame.f_globals.get("__name__", "").startswith(OUR_PACKAGES)
+        if frame.f_code.co_name == "<module>" and not is_ours:
+            place = f" ({frame.f_code.co_filename}, line {line})"
+    cause = error.detail if isinstance(error, FanoutError) else f"{type(error).__name__}: {error}"
+    return mask(cause + place)

@@ -188,9 +188,9 @@ def test_a_bad_setting_is_named(monkeypatch, name, value):
 @pytest.mark.parametrize(
     ("setting", "name", "module", "install"),
     [
-        ("FANOUT_MODEL", "anthropic:m", "anthropic", 'pip install ".[anthropic]"'),
-        ("FANOUT_MODEL_SMALL", "google:m", "google.genai", 'pip install ".[google]"'),
-        ("FANOUT_MODEL", "gateway/google-cloud:m", "google.genai", 'pip install ".[google]"'),
+        ("FANOUT_MODEL", "anthropic:m", "anthropic", "its extra `anthropic`"),
+        ("FANOUT_MODEL_SMALL", "google:m", "google.genai", "its extra `google`"),
+        ("FANOUT_MODEL", "gateway/google-cloud:m", "google.genai", "pydantic-ai-slim[google]"),
         ("FANOUT_MODEL", "groq:m", "groq", 'pip install "pydantic-ai-slim[groq]"'),
     ],
 )
@@ -213,7 +213,7 @@ def test_a_worker_does_not_start_without_a_specialists_client(
     )
 
     eventually(lambda: worker.poll() or "is ready" in worker.log.read_text(), timeout=90)
-    assert 'pip install ".[anthropic]"' in worker.log.read_text()
+    assert 'pip install "pydantic-ai-slim[anthropic]" [worker_failed]' in worker.log.read_text()
     assert worker.wait(timeout=30) != 0
 
 

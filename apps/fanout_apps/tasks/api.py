@@ -19,8 +19,8 @@ else:
         from django_tasks.utils import normalize_json
     except ImportError as error:
         raise ImproperlyConfigured(
-            "On Django 5.2, tasks need the package django-tasks. In the clone of Fanout, run: "
-            'pip install ".[tasks]"'
+            "On Django 5.2, tasks need the package django-tasks. Install Fanout with its extra "
+            '`tasks`, or run: pip install "django-tasks==0.12.*"'
         ) from error
 
 __all__ = [

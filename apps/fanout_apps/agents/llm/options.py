@@ -12,16 +12,18 @@ from fanout_platform.sdk.capabilities import parse_rate
 from fanout_platform.workloads.manifest import Tier
 
 OPENAI_HOST = "api.openai.com"
-# The providers that do not use OpenAI's client: the module of their own, and what installs it.
+# The providers that do not use OpenAI's client: the module of their own. pydantic-ai has an
+# extra of each one's name.
 CLIENTS = {
-    "anthropic": ("anthropic", ".[anthropic]"),
-    "google": ("google.genai", ".[google]"),
-    "bedrock": ("boto3", "pydantic-ai-slim[bedrock]"),
-    "cohere": ("cohere", "pydantic-ai-slim[cohere]"),
-    "groq": ("groq", "pydantic-ai-slim[groq]"),
-    "mistral": ("mistralai", "pydantic-ai-slim[mistral]"),
-    "xai": ("xai_sdk", "pydantic-ai-slim[xai]"),
+    "anthropic": "anthropic",
+    "google": "google.genai",
+    "bedrock": "boto3",
+    "cohere": "cohere",
+    "groq": "groq",
+    "mistral": "mistralai",
+    "xai": "xai_sdk",
 }
+EXTRAS = ("anthropic", "google")  # those that Fanout has too
 
 
 def model_set_for(tier: Tier | None) -> str | None:
@@ -93,14 +95,13 @@ def check_client(model: str) -> None:
     """Refuse a model whose client is missing. It is not imported, since that takes seconds."""
     provider = model.partition(":")[0].removeprefix("gateway/")
     family = "google" if provider.startswith("google-") else provider
-    if ":" in model and family in CLIENTS:
-        module, requirement = CLIENTS[family]
-        if not find_spec(module):
-            raise FanoutError(
-                "invalid_model",
-                f"The model {model} needs a client that is not installed. "
-                f'In the clone of Fanout, run: pip install "{requirement}"',
-            )
+    if ":" in model and family in CLIENTS and not find_spec(CLIENTS[family]):
+        extra = f"Install Fanout with its extra `{family}`, or run" if family in EXTRAS else "Run"
+        raise FanoutError(
+            "invalid_model",
+            f"The model {model} needs a client that is not installed. "
+            f'{extra}: pip install "pydantic-ai-slim[{family}]"',
+        )
 
 
 def check_options() -> None:
