@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -11,7 +12,8 @@ from typer import Option
 
 from fanout_platform.bootstrap import SETTINGS, set_up_django
 from fanout_platform.cli.output import style
-from fanout_platform.errors import FanoutError
+from fanout_platform.errors import FanoutError, Unauthorized
+from fanout_platform.local.home import home
 from fanout_platform.observability import logs
 
 if TYPE_CHECKING:
@@ -31,9 +33,38 @@ def connect(tenant: str | None) -> "Client":
 
     style.tenant = tenant
     if tenant is None:
+        _refuse_another_installation()
         return Client(retry_seconds=FIRST_CONTACT_SECONDS)
     set_up()
     return Client.local(tenant, retry_seconds=FIRST_CONTACT_SECONDS)
+
+
+def _refuse_another_installation() -> None:
+    """A project shares its home with every `fanout up` of this user, whatever their database."""
+    if not in_a_project() or os.environ.get("FANOUT_URL") or os.environ.get("FANOUT_API_KEY"):
+        return
+    settings = load_settings()
+    has_fanout = "fanout_apps.fanouts" in getattr(settings, "INSTALLED_APPS", ())
+    if not has_fanout or getattr(settings, "FANOUT_EMBEDDED_DATABASE", None):
+        return
+    from fanout_platform.admin import with_database
+
+    set_up()
+    if not with_database(saved_key_id)():
+        raise Unauthorized(
+            "unauthorized",
+            f"The last `fanout up` in {home()}, if any, was not this project's. Add --tenant "
+            "ORG/WORKSPACE to go straight to its database, or set FANOUT_URL and FANOUT_API_KEY.",
+        )
+
+
+def saved_key_id() -> str | None:
+    """The id of the key that `fanout up` saved, if it works in this database."""
+    from fanout_apps.tenants.callers import authenticate
+
+    with suppress(FileNotFoundError, Unauthorized):
+        return authenticate((home() / "api-key").read_text().strip()).actor
+    return None
 
 
 def retry_for_longer(client: "Client") -> None:
@@ -58,7 +89,7 @@ def in_a_project() -> bool:
 
 def load_settings() -> ModuleType:
     settings = os.environ.get("DJANGO_SETTINGS_MODULE", SETTINGS)
-    if settings != SETTINGS:
+    if in_a_project():
         sys.path.append(str(Path.cwd()))
     try:
         return import_module(settings)

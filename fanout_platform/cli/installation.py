@@ -16,9 +16,15 @@ from urllib.parse import urlsplit
 from fanout_platform import admin
 from fanout_platform.cli.child import Child, start_worker, stop, wait_until, worker_pids
 from fanout_platform.cli.commands.processes import default_processes
-from fanout_platform.cli.connecting import FIRST_TENANT, in_a_project, load_settings, set_up
+from fanout_platform.cli.connecting import (
+    FIRST_TENANT,
+    in_a_project,
+    load_settings,
+    saved_key_id,
+    set_up,
+)
 from fanout_platform.cli.output import count, remark, show
-from fanout_platform.errors import Conflict, Unauthorized, Unavailable
+from fanout_platform.errors import Conflict, Unavailable
 from fanout_platform.local.home import explained, home
 from fanout_platform.local.neo4j import EmbeddedNeo4j
 from fanout_platform.local.postgres import EmbeddedPostgres
@@ -27,6 +33,7 @@ from fanout_platform.local.sockets import listen
 
 OPERATOR = "operator"
 PASSWORD_FILE = "operator-password"
+EARLIER_LOGINS = "with a name and password that this database already has"  # as after a restore
 KEY_NAME = "fanout up"
 PID_FILE = "up.pid"
 WATCH_SECONDS = 0.2
@@ -117,10 +124,10 @@ class Installation:
     def _announce(self, password: str | None) -> None:
         kept = home() / PASSWORD_FILE
         secret = f"{password} (shown once, and kept in {kept})" if password else f"in {kept}"
-        login = [f"  Login    {OPERATOR}, password {secret}"] if kept.exists() else []
+        login = f"{OPERATOR}, password {secret}" if kept.exists() else EARLIER_LOGINS
         facts = {"url": self.url, "home": str(home())}
         if in_a_project():
-            login = ["  Login    as a superuser of your project"]
+            login = "as a superuser of your project"
         else:
             facts["operator"] = OPERATOR
         show(
@@ -130,7 +137,7 @@ class Installation:
                 f"  REST     {self.url}/v1/openapi.json",
                 f"  MCP      {self.url}/mcp",
                 f"  Console  {self.url}/admin/",
-                *login,
+                f"  Login    {login}",
                 f"  Key      in {home() / 'api-key'}, where commands and Client() find it",
                 "Next, in another terminal: fanout capabilities",
             ],
@@ -162,13 +169,11 @@ class Installation:
 @admin.with_database
 def make_key() -> None:
     """Save a dispatcher's key where clients look for it, unless the one there still works."""
-    from fanout_apps.tenants.callers import authenticate
     from fanout_apps.tenants.models import ApiKey
 
-    with suppress(FileNotFoundError, Unauthorized):
-        saved = authenticate((home() / "api-key").read_text().strip())
+    if saved := saved_key_id():
         # The key that 0.1.0 saved had no right to logs. One that the user put here stays as it is.
-        ApiKey.all_tenants.filter(public_id=saved.actor, name=KEY_NAME).update(logs=True)
+        ApiKey.all_tenants.filter(public_id=saved, name=KEY_NAME).update(logs=True)
         return
     admin.create_tenant(FIRST_TENANT)
     save("api-key", admin.create_key(FIRST_TENANT, "dispatcher", name=KEY_NAME, logs=True).key)

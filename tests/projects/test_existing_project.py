@@ -64,6 +64,11 @@ def test_rest_the_console_workers_and_transactions(project, endpoint):  # noqa: 
     (project.folder / "console/capabilities.py").write_text(HOLDING)
     assert "Applying fanout_fanouts.0001_initial" in project.manage("migrate")
     port, address = free_port(), f"127.0.0.1:{free_port()}"
+    home = project.folder / "home"
+    home.mkdir(exist_ok=True)
+    (home / "url").write_text(f"http://127.0.0.1:{port}")
+    (home / "api-key").write_text("key_of_another_installation")
+    assert "was not this project's. Add --tenant" in project.manage("fanout", "list", code=2)
     cluster = project.start("qcluster", until="")
     project.start("runserver", address, "--noreload", until="")
     up = project.start("fanout", "up", f"--port={port}", "--processes=1", until="Fanout is ready")
@@ -80,7 +85,7 @@ def test_rest_the_console_workers_and_transactions(project, endpoint):  # noqa: 
     assert "The cluster runs" in cluster.log.read_text()
     assert not re.search(r"The cluster runs|\[Q\]|Traceback|Not Found", up.log.read_text())
 
-    home = project.folder / "home"
+    assert "completed: 4 of 4 succeeded" in project.manage("fanout", "list")
     served, key = ((home / name).read_text().strip() for name in ("url", "api-key"))
     assert served == f"http://127.0.0.1:{port}/fanout"
     assert {each.name for each in home.iterdir()} == {"api-key", "url", "up.pid"}
