@@ -472,3 +472,25 @@ def test_a_retired_worker_claims_nothing(ours, client):
     ours.send(workers.RETIRE).raise_for_status()
     problem(ours.try_claim(), 404, "unknown_worker")
     assert [reason.code for reason in client.explain(client.list()[0]).reasons] == ["no_worker"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "options"),
+    [({}, {}), ({}, {"max_parallel": 30}), ({"concurrency": 30}, {})],
+    ids=["plain", "window", "limit"],
+)
+def test_a_large_settle_claims_the_next_runs_once(client, remote_for, declared, options):
+    remote = remote_for(**declared)
+    client.dispatch(tasks(90, "own"), **options)
+    held = []
+    while len(held) < 30:  # a first claim is small, since it knows nothing of the inputs' sizes
+        held += remote.try_claim(slots=30 - len(held), waitSeconds=30).json()["attempts"]
+    outcomes = [{"attemptId": e["attemptId"], "kind": "completed", "output": 1} for e in held]
+
+    def settle():
+        return remote.send(workers.SETTLE, outcomes=outcomes, claim={"slots": 30})
+
+    assert len(settle().json()["claimed"]["attempts"]) == 30
+    assert settle().json()["code"] == "attempt_revoked"
+    statuses = list(Run.all_tenants.order_by("id").values_list("status", flat=True))
+    assert statuses == ["completed"] * 30 + ["running"] * 30 + ["pending"] * 30

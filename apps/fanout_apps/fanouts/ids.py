@@ -1,11 +1,13 @@
 """Public ids, and the row keys behind them."""
 
 import re
+import struct
 from uuid import UUID
 
 from fanout_platform.db.statements import INDEX_BITS, JOB_KEYS, JOB_MARK
 
 _WORD = 2**64 - 1
+_RUN_ID = re.compile("run_[0-9a-f]{32}")
 
 
 def is_job(fanout_key: int) -> bool:
@@ -74,10 +76,10 @@ def run_id(key: int, secret: int) -> str:
 
 def parse_run_id(public_id: str) -> tuple[int, int] | None:
     """The key and the secret that a well-formed run id claims."""
-    if not (uuid := parse_uuid("run", public_id)):
+    if not _RUN_ID.fullmatch(public_id):
         return None
-    secret = int.from_bytes(uuid.bytes[:8], signed=True)
-    key = (uuid.int & _WORD) ^ _mask(secret)
+    secret, masked = struct.unpack(">qQ", bytes.fromhex(public_id[4:]))
+    key = masked ^ _mask(secret)
     return (key, secret) if key < 2**63 else None
 
 

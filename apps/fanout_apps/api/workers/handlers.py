@@ -37,6 +37,7 @@ from fanout_platform.sdk.entries import Dispatch, Entry, LoadSteps, Printed, Wai
 from fanout_platform.sdk.outcomes import LONGEST_ERROR, LONGEST_TRACEBACK, Retry, is_pointer
 
 NO_MORE_LINES = (None, "completed", "lookup")
+NOTHING = '{"attempts":[],"lookups":[]}'
 
 
 class Call(NamedTuple):
@@ -210,15 +211,15 @@ async def settle(call: Call, request: workers.SettleRequest) -> str:
     outcomes: dict[int, Outcome] = {}
     stopped, pointing, keyed = [], [], []
     for n, (each, key, standing) in enumerate(zip(sent, keys, standings, strict=True)):
-        if isinstance(each, workers.StoppedOutcome):
+        if each.kind == "stopped":
             if is_held := standing == "stopping":
                 stopped.append(key.run)
-        elif isinstance(each, workers.KeyedOutcome):
+        elif each.kind == "keyed":
             if is_held := standing == "lookup":
                 keyed.append(Keyed(key.run, each.digest, each.seconds))
         elif is_held := standing == "running":
             outcomes[n] = _outcome(each, key)
-            if isinstance(each, workers.CompletedOutcome) and is_pointer(each.output):
+            if each.kind == "completed" and is_pointer(each.output):
                 pointing.append(n)
         answers.append({} if is_held else revoked())
     if parkings := {n: each for n, each in outcomes.items() if isinstance(each, Parking)}:
@@ -230,28 +231,38 @@ async def settle(call: Call, request: workers.SettleRequest) -> str:
             )
     for n in pointing:
         outcomes[n] = await desk.in_thread(call.caller, delegation.follow_pointer, outcomes[n])
-    await _settle(store, list(outcomes.values()))
-    if keyed:
-        await store.resolve_lookups(keyed)
-    if stopped:
-        await store.note_stopped(stopped)
-    if left := [*stopped, *(each.run for each in outcomes.values())]:
-        await desk.release(worker, left)
     reply = _answers(answers)
-    if request.claim and not desk.session(worker).is_claiming:
-        return f'{reply.removesuffix("}")},"claimed":{await _claim(call, worker, request.claim)}}}'
-    return reply
+
+    async def write() -> None:
+        await _settle(store, list(outcomes.values()))
+        if keyed:
+            await store.resolve_lookups(keyed)
+        if stopped:
+            await store.note_stopped(stopped)
+        if left := [*stopped, *(each.run for each in outcomes.values())]:
+            await desk.release(worker, left)
+
+    # The claim need not wait for the write, if it has other runs to take meanwhile.
+    writing, claimed = asyncio.create_task(write()), None
+    try:
+        if request.claim and desk.session(worker).may_claim_early(len(outcomes)):
+            claimed = await _claim(call, worker, request.claim)
+    finally:
+        await writing
+    if request.claim and claimed in (None, NOTHING) and not desk.session(worker).is_claiming:
+        claimed = await _claim(call, worker, request.claim)
+    return f'{reply.removesuffix("}")},"claimed":{claimed}}}' if claimed else reply
 
 
 def _outcome(sent: workers.AnyOutcome, key: AttemptKey) -> Outcome:
-    if isinstance(sent, workers.CompletedOutcome):
+    if sent.kind == "completed":
         text = payloads.serialize(sent.output, "The output", payloads.MAX_OUTPUT_BYTES)
         return Completion(*key, text, summarize(sent.output, text))
-    if isinstance(sent, workers.ParkedOutcome):
+    if sent.kind == "parked":
         # A malformed id names no fan-out.
         awaited = (ids.parse_uuid("fan", sent.fanout_id) or UUID(int=0)) if sent.fanout_id else None
         return Parking(*key, awaited, waits=tuple(sent.wait_ids))
-    if isinstance(sent, workers.DeferredOutcome):
+    if sent.kind == "deferred":
         return Setback(*key, Kind.DEFERRED, str(Retry(sent.seconds)), sent.seconds, hold=sent.hold)
     assert isinstance(sent, workers.SetbackOutcome)
     traceback = sent.traceback and clip(sent.traceback, LONGEST_TRACEBACK)
