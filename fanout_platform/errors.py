@@ -1,5 +1,7 @@
 """Every refusal that Fanout gives, in Python and as an RFC 9457 problem document."""
 
+import difflib
+from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Any
 
@@ -89,6 +91,11 @@ def from_problem(problem: dict[str, Any]) -> FanoutError:
     code, status = problem["code"], problem["status"]
     kind = LimitExceeded if code in LIMIT_CODES else by_status.get(status, FanoutError)
     return kind(code, problem["detail"], status)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str | None:
+    near = difflib.get_close_matches(name, list(known), cutoff=0.5)
+    return f"Did you mean {' or '.join(near)}?" if near else None
 
 
 def not_found(noun: str, public_id: str) -> NotFound:

@@ -1,11 +1,10 @@
 """The refusals that a dispatch can meet, on a server and in `testing` alike."""
 
-import difflib
 import math
 from collections.abc import Iterable
 from typing import Protocol
 
-from fanout_platform.errors import FanoutError, LimitExceeded
+from fanout_platform.errors import FanoutError, LimitExceeded, did_you_mean
 
 WIDTH, DEPTH, DESCENDANTS = 100, 3, 250
 DESCENDANTS_PER_WIDTH = 2.5
@@ -60,11 +59,6 @@ def budget_spent() -> LimitExceeded:
     return LimitExceeded(
         "budget_exceeded", "The budget above this run is spent. Retry with a higher maxCostUsd."
     )
-
-
-def did_you_mean(name: str, known: Iterable[str]) -> str | None:
-    near = difflib.get_close_matches(name, list(known), cutoff=0.5)
-    return f"Did you mean {' or '.join(near)}?" if near else None
 
 
 def unknown_capability(index: int, name: str, known: Iterable[str]) -> FanoutError:

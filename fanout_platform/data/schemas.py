@@ -1,7 +1,8 @@
-"""JSON Schemas: making one from a type, and checking values against one."""
+"""JSON Schemas: making one from a type, reading one, and checking values against one."""
 
 import json
 import re
+from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 from typing import Any
@@ -34,6 +35,32 @@ def output_schema_of(kind: Any) -> dict[str, Any]:
         return adapter_for(kind).json_schema(mode="serialization")
     except PydanticInvalidForJsonSchema:
         return {}
+
+
+def alternatives(schema: Any, root: dict[str, Any], depth: int = 0) -> Iterator[dict[str, Any]]:
+    """The schemas of one type or of any that this one offers, through its references and unions."""
+    if not isinstance(schema, dict) or depth > 8:  # a schema may be true, for anything, or false
+        yield from [] if schema is False else [{}]
+    elif reference := schema.get("$ref"):
+        named = root.get("$defs", {}).get(reference.rpartition("/")[2])
+        yield from alternatives(named, root, depth + 1)
+    elif members := schema.get("anyOf") or schema.get("oneOf"):
+        for member in members:
+            yield from alternatives(member, root, depth + 1)
+    elif isinstance(schema.get("type"), list):
+        yield from (schema | {"type": each} for each in schema["type"])
+    else:
+        yield schema
+
+
+def not_null(field: dict[str, Any]) -> dict[str, Any]:
+    """The schema of an optional field, for callers who leave it out rather than send null."""
+    field = {key: value for key, value in field.items() if (key, value) != ("default", None)}
+    choices = [each for each in field.get("anyOf", ()) if each != {"type": "null"}]
+    if len(choices) == 1:
+        del field["anyOf"]
+        return {**choices[0], **field}
+    return field
 
 
 def check_input(schema: str, serialized: str, index: int, capability_name: str) -> None:

@@ -14,8 +14,8 @@ from fanout_apps.fanouts.catalog import offered_to
 from fanout_apps.fanouts.models import Capability
 from fanout_platform import Context, FanoutError
 from fanout_platform.contracts.executions import Stage, StartRequest
-from fanout_platform.contracts.limits import did_you_mean
 from fanout_platform.data.summaries import clip
+from fanout_platform.errors import did_you_mean
 from fanout_platform.tools.limit_keys import server_of
 from fanout_platform.workloads import Budget
 

@@ -12,13 +12,8 @@ from pydantic.json_schema import models_json_schema
 
 from fanout_apps.api.replies import FORMATS, PROBLEM_JSON
 from fanout_platform.contracts import OPERATIONS, executions, workers
-from fanout_platform.contracts.base import (
-    EVENT_STREAM,
-    JSON_LINES,
-    TOTAL_HEADER,
-    Operation,
-    not_null,
-)
+from fanout_platform.contracts.base import EVENT_STREAM, JSON_LINES, TOTAL_HEADER, Operation
+from fanout_platform.data.schemas import not_null
 
 SERVED: tuple[Operation[Any], ...] = (*OPERATIONS, executions.PREVIOUS, *workers.OPERATIONS)
 REFUSALS = {

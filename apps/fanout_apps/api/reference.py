@@ -7,8 +7,9 @@ from pydantic.json_schema import models_json_schema
 
 from fanout_apps.api.mcp.tools import tool_name
 from fanout_platform.contracts import OPERATIONS
-from fanout_platform.contracts.base import Operation, not_null
+from fanout_platform.contracts.base import Operation
 from fanout_platform.data import payloads
+from fanout_platform.data.schemas import not_null
 
 INTRODUCTION = """\
 # Reference

@@ -25,9 +25,8 @@ from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.models import Organization
 from fanout_platform.contracts.executions import Execution, GetExecutionRequest, Stage, StartRequest
 from fanout_platform.contracts.fanouts import Task
-from fanout_platform.contracts.limits import did_you_mean
 from fanout_platform.data import payloads
-from fanout_platform.errors import FanoutError
+from fanout_platform.errors import FanoutError, did_you_mean
 
 STAGES_DRIVER = f"{INTERNAL}stages"
 GOAL_DRIVER = f"{INTERNAL}goal"

@@ -6,10 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from fanout_platform.cli.files.documents import Record, invalid, quoted
-from fanout_platform.contracts.limits import did_you_mean
 from fanout_platform.data import payloads
 from fanout_platform.data.schemas import why_invalid
-from fanout_platform.errors import FanoutError
+from fanout_platform.errors import FanoutError, did_you_mean
 
 AGENT_RUN = "agent.run"
 BRACES = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")

@@ -13,10 +13,9 @@ from fanout_platform.cli.files.documents import Document, Record, invalid, quote
 from fanout_platform.cli.files.notations import NUMBERS
 from fanout_platform.cli.files.sheets import Delimited, Row, Sheet, Worksheet
 from fanout_platform.cli.output import remark
-from fanout_platform.contracts.base import alternatives
-from fanout_platform.contracts.limits import did_you_mean
+from fanout_platform.data.schemas import alternatives
 from fanout_platform.data.summaries import clip
-from fanout_platform.errors import FanoutError
+from fanout_platform.errors import FanoutError, did_you_mean
 
 SAMPLED_ROWS = 30
 

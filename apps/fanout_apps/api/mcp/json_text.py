@@ -6,9 +6,10 @@ Such text is read as JSON wherever the schema allows no text. Elsewhere it may b
 from typing import Any
 
 from fanout_apps.api.mcp.progress import Call
-from fanout_platform.contracts.base import Request, alternatives
+from fanout_platform.contracts.base import Request
 from fanout_platform.contracts.insight import CAPABILITIES, CapabilitiesRequest
 from fanout_platform.data import payloads
+from fanout_platform.data.schemas import alternatives
 from fanout_platform.errors import FanoutError
 
 Schema = dict[str, Any]

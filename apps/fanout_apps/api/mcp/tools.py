@@ -5,9 +5,10 @@ from typing import Any
 
 from fanout_apps.api.mcp.json_text import decoded
 from fanout_platform.contracts import OPERATIONS
-from fanout_platform.contracts.base import Operation, Request, not_null
+from fanout_platform.contracts.base import Operation, Request
 from fanout_platform.contracts.fanouts import DispatchOptions
 from fanout_platform.data.payloads import KB
+from fanout_platform.data.schemas import not_null
 from fanout_platform.errors import FanoutError
 
 LONGEST_WAIT_SECONDS = 50  # hosts give up on a call after about a minute, and repeat it

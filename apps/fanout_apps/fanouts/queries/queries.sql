@@ -80,6 +80,16 @@ FROM
 FROM fanout_run r, LATERAL (SELECT uuid, total FROM fanout_fanout WHERE id = r.fanout_id OFFSET 0) f
 WHERE r.id = ANY(%(keys)b::bigint[]) AND tenant_id = %(tenant)s
 
+-- name: ended_in_order
+-- The sizes of the runs from the key `first` on, up to one that has not ended.
+WITH next AS NOT MATERIALIZED (
+    SELECT id, status, octet_length(input) + coalesce(output_bytes, 0) AS size FROM fanout_run
+    WHERE id >= %(first)s::bigint AND id < %(after)s::bigint
+)
+SELECT size FROM next WHERE id < coalesce((
+    SELECT id FROM next WHERE status NOT IN ('completed', 'failed', 'cancelled') ORDER BY id LIMIT 1
+), %(after)s::bigint) ORDER BY id
+
 -- name: outputs
 SELECT r.id, secret, CASE WHEN status = 'completed' THEN output END AS output FROM
 -- include: page_of_payloads

@@ -73,3 +73,11 @@ SELECT asked.id IS NOT NULL AS is_nested, CASE
         GROUP BY f.awaited_by ORDER BY f.awaited_by
     ) AS abandoned
 FROM asked LEFT JOIN noted USING (id) ORDER BY n
+
+-- name: runs_below
+-- For each of these runs, how many are below it. What a retry has replaced does not count.
+SELECT run, (
+    SELECT coalesce(sum(descendants), 0) FROM fanout_fanout
+    WHERE parent_run_id = run AND dispatch_key IS NOT NULL
+) AS runs
+FROM unnest(%(runs)b::bigint[]) run
