@@ -123,6 +123,9 @@ class Job(Generic[Output]):
         self._has_ended, self._error = True, None
         self._ready.clear()
 
+    async def aclose(self) -> None:
+        self.close()
+
     def __enter__(self) -> Self:
         return self
 

@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+from contextlib import aclosing
 
 from fanout_platform.testing import Harness
 from tests.support import capabilities
@@ -24,6 +25,15 @@ def test_records_come_as_they_end_also_from_an_async_iterable():
         return [each.index async for each in Harness(stubs={"nap": nap}).imap("nap", naps())]
 
     assert asyncio.run(main()) == [1, 2, 0]
+
+
+def test_a_job_closes_as_an_async_clients_does():
+    async def main():
+        async with aclosing(Harness().imap("test.echo", range(3), ordered=True)) as job:
+            first = await anext(job)
+        return first.index, [each async for each in job]
+
+    assert asyncio.run(main()) == (0, [])
 
 
 def test_each_record_has_its_own_cap_on_descendants():
