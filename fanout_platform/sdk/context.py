@@ -249,10 +249,10 @@ class Context:
         if loop := self._loop_of_part():
             return asyncio.run_coroutine_threadsafe(self.ajoin(fanout_id, **options), loop).result()
         request = AggregateRequest.parse({"fanout_id": fanout_id, **options})
-        if not (joined := drive(self._join(fanout_id), self.backend.append)).finished:
+        if not (joined := drive(self._join(fanout_id, request), self.backend.append)).finished:
             with self._held_by(fanout_id):
                 raise self._park(joined)
-        return self._read_pages(AGGREGATE, request)
+        return joined.aggregate or self._read_pages(AGGREGATE, request)
 
     async def ajoin(
         self, /, fanout_id: str, **options: Unpack[signatures.AggregateOptions]
@@ -260,8 +260,11 @@ class Context:
         """As `join`. Before it parks, the run's other tasks finish their steps and dispatches."""
         request = AggregateRequest.parse({"fanout_id": fanout_id, **options})
         with _Use(self):
-            if (joined := await adrive(self._join(fanout_id), self.backend.aappend)).finished:
-                return await self.backend.in_thread(self._read_pages, AGGREGATE, request)
+            joined = await adrive(self._join(fanout_id, request), self.backend.aappend)
+            if joined.finished:
+                return joined.aggregate or await self.backend.in_thread(
+                    self._read_pages, AGGREGATE, request
+                )
         with self._held_by(fanout_id):
             if not (self._parts and await self._ends_while_parts_work(fanout_id)):
                 await self._let_other_tasks_catch_up(CATCH_UP_SECONDS)
@@ -432,13 +435,13 @@ class Context:
         drive(with_whole_outputs(done), self.backend.read)
         return Mapped.of(done, Ending(target, lambda: done))
 
-    def _join(self, fanout_id: str) -> Asking[Joined]:
+    def _join(self, fanout_id: str, read: AggregateRequest | None = None) -> Asking[Joined]:
         """A replay repeats every join so far. So after many, waiting here briefly is cheaper."""
         self._check_not_parked()
         patience = self._joins * PATIENCE_PER_JOIN if self._joins >= JOINS_BEFORE_PATIENCE else 0
         started = time.monotonic()
         while True:
-            joined: Joined | None = yield (Join(fanout_id),)
+            joined: Joined | None = yield (Join(fanout_id, read),)
             if not joined:
                 raise not_nested(fanout_id)
             self._joins += joined.finished

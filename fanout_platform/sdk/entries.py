@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 from uuid import UUID, uuid4
 
-from fanout_platform.contracts.fanouts import DispatchRequest
+from fanout_platform.contracts.fanouts import Aggregate, AggregateRequest, DispatchRequest
 from fanout_platform.observability.run_log import Chunk
 
 T = TypeVar("T")
@@ -19,6 +19,7 @@ class Joined(NamedTuple):
     finished: bool
     # For each earlier attempt that parked on a fan-out to which no replay came back, its key.
     abandoned: Sequence[str] = ()
+    aggregate: Aggregate | None = None  # the reply to the join's `read`, if that was quick to give
 
 
 @dataclass(slots=True)
@@ -84,6 +85,7 @@ class Join(Entry[Joined | None]):
     """Its answer is None unless the run dispatched this fan-out."""
 
     fanout_id: str
+    read: AggregateRequest | None = None  # what the run will ask for once it has ended
 
 
 @dataclass(slots=True)

@@ -1,6 +1,8 @@
 """The compact views of a fan-out's children that callers get in place of payloads."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,8 +13,13 @@ from fanout_apps.fanouts.answers import Watch, now_or_later, when_ended
 from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.queries import feed
 from fanout_apps.fanouts.queries.failures import failed_below
-from fanout_apps.fanouts.queries.lookups import cursor_number, find_fanout, find_run_key
-from fanout_apps.fanouts.queries.merges import merge_of
+from fanout_apps.fanouts.queries.lookups import (
+    cursor_number,
+    fanouts_by_key,
+    find_fanout,
+    find_run_key,
+)
+from fanout_apps.fanouts.queries.merges import loaded, merge_of
 from fanout_apps.fanouts.queries.status import counts, savings
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.tenants.callers import Caller
@@ -20,6 +27,7 @@ from fanout_apps.tenants.scope import current_tenant_id
 from fanout_platform.contracts.excerpts import INCLUDED_OUTPUT_BYTES, fit, included
 from fanout_platform.contracts.fanouts import (
     FIRST_RECHECK_MS,
+    PAGE_SIZE,
     UNFINISHED,
     Aggregate,
     AggregateRequest,
@@ -28,9 +36,12 @@ from fanout_platform.contracts.fanouts import (
 )
 from fanout_platform.contracts.runs import Sibling, Siblings, SiblingsRequest
 from fanout_platform.contracts.watching import since_at
+from fanout_platform.data.merging import merge
+from fanout_platform.data.payloads import KB
 
 SOONEST_RECHECK_MS, LATEST_RECHECK_MS = 500, 60_000
 FEW_PENDING = 50_000
+SMALL_BYTES = 32 * KB  # of a fan-out's outputs together
 
 
 class ChildRow(NamedTuple):
@@ -45,6 +56,7 @@ class ChildRow(NamedTuple):
     delegated_to: UUID | None
     cached: bool
     output: bytes | None  # only its start, and only if an excerpt was asked for
+    whole_output: bytes | None  # as stored, and only for a merge
 
 
 class Pace(NamedTuple):
@@ -86,9 +98,54 @@ def read_aggregate(request: AggregateRequest) -> Aggregate:
         rows, next_cursor = _read_children(
             fanout.id, request.cursor, request.limit, excerpt_bytes=size
         )
+    return _page(fanout, request, rows, next_cursor)
+
+
+def read_small(asked: Sequence[tuple[int, AggregateRequest]]) -> list[Aggregate | None]:
+    """The aggregates of many fan-outs, by their keys, in two statements.
+
+    It gives None for each that would take more, which is then left to `read_aggregate`.
+    """
+    if not asked:
+        return []
+    small = {
+        each.id: each
+        for each in fanouts_by_key([key for key, _ in asked])
+        if each.ended_at and each.descendants == each.total <= PAGE_SIZE
+    }
+    include_outputs = any(request.include_outputs for _, request in asked)
+    children = defaultdict(list)
+    for row in SQL.rows(
+        "children_to_merge",
+        ChildRow,
+        fanouts=list(small),
+        most_bytes=SMALL_BYTES,
+        whole=True,
+        excerpt_bytes=INCLUDED_OUTPUT_BYTES if include_outputs else 0,
+    ):
+        children[ids.fanout_key_of(row.id)].append(row)
+
+    def read(key: int, request: AggregateRequest) -> Aggregate | None:
+        rows = sorted(children[key])
+        is_whole = not (request.status or request.since or request.cursor or request.max_bytes)
+        if not (is_whole and 0 < len(rows) <= request.limit):
+            return None
+        merged = merge(loaded((row.id, row.secret, row.whole_output) for row in rows))
+        return _page(small[key], request, rows, None, merged)
+
+    return [read(*each) for each in asked]
+
+
+def _page(
+    fanout: Fanout,
+    request: AggregateRequest,
+    rows: list[ChildRow],
+    next_cursor: str | None,
+    merged: dict[str, Any] | None = None,
+) -> Aggregate:
     page = Aggregate(
         **counts(fanout),
-        **_outcome(fanout, request),
+        **_outcome(fanout, request, merged),
         cancelled_children=fanout.cancelled,
         next_cursor=next_cursor,
         children=[_child(row, request.include_outputs) for row in rows],
@@ -114,11 +171,13 @@ def _read_since(request: AggregateRequest, since: str) -> Aggregate:
     return page
 
 
-def _outcome(fanout: Fanout, request: AggregateRequest) -> dict[str, Any]:
+def _outcome(
+    fanout: Fanout, request: AggregateRequest, merged: dict[str, Any] | None = None
+) -> dict[str, Any]:
     """The fields that say how it ended, or else when to ask again."""
     if not fanout.ended_at:
         return {"recheck_after_ms": _recheck_after_ms(fanout)}
-    fields = merge_of(fanout) | {"cost_usd": float(fanout.cost_usd)} | savings(fanout)
+    fields = (merged or merge_of(fanout)) | {"cost_usd": float(fanout.cost_usd)} | savings(fanout)
     if not request.include_merged:
         fields |= {"aggregated_data": None, "aggregated_data_truncated": False}
     if below := failed_below(fanout):
@@ -152,7 +211,12 @@ def children_by_key(keys: list[int], *, include_outputs: bool = False) -> dict[i
 def _by_key(keys: list[int], excerpt_bytes: int) -> list[ChildRow]:
     tenant = current_tenant_id()
     return SQL.rows(
-        "children_by_key", ChildRow, tenant=tenant, keys=keys, excerpt_bytes=excerpt_bytes
+        "children_by_key",
+        ChildRow,
+        tenant=tenant,
+        keys=keys,
+        excerpt_bytes=excerpt_bytes,
+        whole=False,
     )
 
 
@@ -245,6 +309,7 @@ def _read_children(
         last=last,
         skip=skip,
         excerpt_bytes=excerpt_bytes,
+        whole=False,
         limit=limit + 1,
     )
     return rows[:limit], _cursor_at(rows[limit]) if len(rows) > limit else None

@@ -19,8 +19,10 @@ Row = TypeVar("Row")
 # Nearly every operation starts here, and the ORM would take longer to build the query than
 # the database takes to run it.
 _COLUMNS = [field.attname for field in Fanout._meta.concrete_fields]
+_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM fanout_fanout"
 # The sum hides the tenant's index, which the planner prefers until the table has been analyzed.
-_FANOUT = f"SELECT {', '.join(_COLUMNS)} FROM fanout_fanout WHERE uuid = %s AND tenant_id + 0 = %s"
+_FANOUT = f"{_SELECT} WHERE uuid = %s AND tenant_id + 0 = %s"
+_FANOUTS = f"{_SELECT} WHERE id = ANY(%b::bigint[])"
 _RUN = "SELECT id FROM fanout_run WHERE id = %s AND secret = %s AND tenant_id = %s"
 
 
@@ -30,6 +32,11 @@ def find_fanout(fanout_id: str) -> Fanout:
         for row in query(_FANOUT, [uuid, current_tenant_id()]):
             return Fanout.from_db(routing.alias(), _COLUMNS, row)
     raise not_found("fan-out", fanout_id)
+
+
+def fanouts_by_key(keys: list[int]) -> list[Fanout]:
+    """Of any tenant, so the keys must not be a caller's."""
+    return [Fanout.from_db(routing.alias(), _COLUMNS, row) for row in query(_FANOUTS, [keys])]
 
 
 def find_run_key(run_id: str) -> int:

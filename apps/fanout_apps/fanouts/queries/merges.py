@@ -1,7 +1,7 @@
 """A finished fan-out's merge. It is made on first read, and stored if it was slow to make."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fanout_apps.fanouts import ids
@@ -85,7 +85,11 @@ def completed_outputs(fanout: Fanout) -> Iterator[tuple[str, Any]]:
     while start < fanout.total and (
         rows := sorted(SQL.rows("outputs", Output, **whose, start=start))
     ):
-        for key, secret, output in rows:
-            if output is not None:
-                yield ids.run_id(key, secret), payloads.loads(unpack(output))
+        yield from loaded(rows)
         start = ids.index_of(rows[-1].id) + 1
+
+
+def loaded(rows: Iterable[tuple[int, int, bytes | None]]) -> Iterator[tuple[str, Any]]:
+    for key, secret, output in rows:
+        if output is not None:
+            yield ids.run_id(key, secret), payloads.loads(unpack(output))

@@ -3,7 +3,8 @@
 SELECT id, secret, (SELECT name FROM fanout_capability c WHERE c.id = capability_id) AS capability,
     status, summary, attempts, output_bytes, label, delegated_to, cached,
     CASE WHEN %(excerpt_bytes)s > 0 AND status = 'completed'
-        THEN substr(output, 1, %(excerpt_bytes)s) END AS output
+        THEN substr(output, 1, %(excerpt_bytes)s) END AS output,
+    CASE WHEN %(whole)s AND status = 'completed' THEN output END AS whole_output
 
 -- name: children_by_key
 -- include: child_columns
@@ -16,6 +17,15 @@ FROM fanout_run
 WHERE id BETWEEN (SELECT %(first)s::bigint) AND (SELECT %(last)s::bigint) AND id <> %(skip)s::bigint
   AND tenant_id = %(tenant)s
 ORDER BY id LIMIT (SELECT %(limit)s::int)
+
+-- name: children_to_merge
+-- All the runs of these fan-outs with their whole outputs, unless a fan-out has more than `most_bytes`.
+SELECT child.* FROM unnest(%(fanouts)b::bigint[]) fanout, LATERAL (
+    -- include: child_columns
+    FROM fanout_run WHERE id BETWEEN RUNS_OF(fanout) AND (
+        SELECT coalesce(sum(output_bytes), 0) FROM fanout_run WHERE id BETWEEN RUNS_OF(fanout)
+    ) <= %(most_bytes)s::int OFFSET 0
+) child
 
 -- name: keys_in_status
 -- The next runs of a fan-out in task order. A status that has an index is read from it, so that a few

@@ -16,11 +16,13 @@ from uuid import UUID
 from fanout_apps.fanouts import dispatch, ids
 from fanout_apps.fanouts.events import recording_refusals
 from fanout_apps.fanouts.models import Fanout
+from fanout_apps.fanouts.queries.aggregate import read_small
 from fanout_apps.fanouts.statements import SQL
 from fanout_apps.fanouts.transitions.control import STOP_AFTER, end_runs
 from fanout_apps.fanouts.transitions.journal import AttemptKey, revoked
 from fanout_apps.tenants.callers import Caller
 from fanout_apps.tenants.scope import tenant_scope
+from fanout_platform.contracts.fanouts import Aggregate
 from fanout_platform.contracts.limits import budget_spent, check_depth, check_descendants
 from fanout_platform.db.transactions import Lock, locked
 from fanout_platform.errors import Conflict, FanoutError
@@ -65,7 +67,7 @@ class RunsBelow(NamedTuple):
 
 
 class JoinRow(NamedTuple):
-    is_nested: bool
+    fanout_key: int | None  # None unless the run dispatched it
     finished: bool | None  # None if the attempt has been fenced
     abandoned: list[str]
 
@@ -243,13 +245,21 @@ def is_own(key: AttemptKey, fanout_id: str) -> bool:
 
 def join_all(asked: Sequence[tuple[AttemptKey, Join]]) -> list[Joined | Conflict | None]:
     """Once a join is `finished`, no retry reopens its fan-out until the run has ended."""
-    rows = [
+    given = [
         {**key._asdict(), "n": number, "uuid": ids.parse_uuid("fan", entry.fanout_id)}
         for number, (key, entry) in sorted(enumerate(asked), key=lambda each: each[1][0])
     ]
-    return [
-        None if not is_nested else revoked() if finished is None else Joined(finished, abandoned)
-        for is_nested, finished, abandoned in SQL.rows(
-            "join", JoinRow, asked=json.dumps(rows, default=str)
-        )
-    ]
+    rows = SQL.rows("join", JoinRow, asked=json.dumps(given, default=str))
+    reads = {
+        number: (row.fanout_key, entry.read)
+        for number, ((_, entry), row) in enumerate(zip(asked, rows, strict=True))
+        if row.fanout_key and row.finished and entry.read
+    }
+    aggregates = dict(zip(reads, read_small(list(reads.values())), strict=True))
+    return [_joined(row, aggregates.get(number)) for number, row in enumerate(rows)]
+
+
+def _joined(row: JoinRow, aggregate: Aggregate | None) -> Joined | Conflict | None:
+    if not row.fanout_key:
+        return None
+    return revoked() if row.finished is None else Joined(row.finished, row.abandoned, aggregate)

@@ -59,7 +59,7 @@ WITH asked AS MATERIALIZED (
     FROM locked WHERE f.id = locked.id AND f.id = ANY(ARRAY(SELECT id FROM locked))
     RETURNING f.id, f.joined_at
 )
-SELECT asked.id IS NOT NULL AS is_nested, CASE
+SELECT asked.id AS fanout_key, CASE
     WHEN NOT is_news THEN asked.joined_at IS NOT NULL
     WHEN n IN (SELECT n FROM current) THEN noted.joined_at IS NOT NULL END AS finished,
     -- Abandoned joins count only against a fan-out that this attempt made, since waiting for an
