@@ -1,14 +1,24 @@
 """What a running attempt can ask of its journal. Each entry's type parameter is its answer."""
 
+import os
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from fanout_platform.contracts.fanouts import Aggregate, AggregateRequest, DispatchRequest
 from fanout_platform.observability.run_log import Chunk
 
 T = TypeVar("T")
+
+# `uuid4` lets go of the GIL, which a thread among a hundred takes long to get back.
+_random = random.Random()
+os.register_at_fork(after_in_child=_random.seed)
+
+
+def _new_report() -> UUID:
+    return UUID(int=_random.getrandbits(128))
 
 
 class Entry(Generic[T]):
@@ -47,7 +57,7 @@ class Spend(Entry[bool]):
     input_tokens: int
     output_tokens: int
     cost_usd: float
-    report: UUID = field(default_factory=uuid4)  # so that one which is sent twice counts once
+    report: UUID = field(default_factory=_new_report)  # so that one which is sent twice counts once
 
 
 @dataclass(slots=True)

@@ -19,6 +19,7 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
+from fanout_apps.engine.handoffs import Handoff, hand_over
 from fanout_apps.fanouts.transitions.journal import revoked
 from fanout_platform.data.payloads import MB
 from fanout_platform.db.connections import borrowed_connection, use_database, use_own_pool
@@ -29,7 +30,7 @@ from fanout_platform.observability import owners
 T = TypeVar("T")
 # It gives an answer for each item, where an exception is that item's refusal.
 BatchFunction = Callable[[list[Any]], Sequence[Any]]
-Answer = Future[Any] | asyncio.Future[Any]
+Answer = Handoff | Future[Any] | asyncio.Future[Any]
 
 OUTAGES = ("database_unavailable", "server_unreachable")
 OUTAGE_PAUSE_SECONDS = 0.2
@@ -149,15 +150,19 @@ def _write(function: BatchFunction, batch: list[Waiter]) -> Sequence[Any]:
 
 def _answer(batch: list[Waiter], answers: Sequence[Any]) -> None:
     """One wake-up of an event loop serves all the tasks on it."""
-    by_loop = defaultdict(list)
+    by_loop, to_threads = defaultdict(list), []
     for waiter, answer in zip(batch, answers, strict=True):
         if isinstance(waiter.future, asyncio.Future):
             by_loop[waiter.future.get_loop()].append((waiter.future, answer))
+        elif isinstance(waiter.future, Handoff):
+            to_threads.append((waiter.future, answer))
         elif waiter.future:
             _resolve([(waiter.future, answer)])
     for loop, answered in by_loop.items():
         with suppress(RuntimeError):  # a run's own loop has closed
             loop.call_soon_threadsafe(_resolve, answered)
+    if to_threads:
+        hand_over(to_threads)
 
 
 def _resolve(answered: list[tuple[Any, Any]]) -> None:

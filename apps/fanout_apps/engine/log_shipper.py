@@ -98,6 +98,6 @@ class LogShipper:
             self._append(attempt, AttemptKey(attempt.run, attempt.number), entry, None, stored)
 
 
-def _warn_if_lost(stored: Answer) -> None:
+def _warn_if_lost(stored: Future[Any] | asyncio.Future[Any]) -> None:
     if (error := stored.exception()) and not isinstance(error, Conflict):
         logger.warning("Some of a run's log could not be stored", exc_info=error)

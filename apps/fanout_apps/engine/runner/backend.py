@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar, cast
 
+from fanout_apps.engine.handoffs import Handoff
 from fanout_apps.engine.journal import Answer, BatchFunction, Waiter
 from fanout_apps.engine.runner.attempt import Attempt
 from fanout_apps.fanouts import ids
@@ -56,9 +56,9 @@ class FencedBackend:
             return cast(T, not self.cancelled)
         if (stored := self._came_with_claim(entry)) is not None:
             return cast(T, stored)
-        future: Future[T] | None = Future() if self._is_awaited(entry) else None
+        future = Handoff() if self._is_awaited(entry) else None
         self._send(entry, future)
-        return future.result() if future else cast(T, None)
+        return cast(T, future.result() if future else None)
 
     async def aappend(self, entry: Entry[T]) -> T:
         if isinstance(entry, Pause):

@@ -14,6 +14,7 @@ from contextlib import suppress
 
 from django import db
 
+from fanout_apps.engine.handoffs import let_threads_wake
 from fanout_apps.engine.runner.attempt import Attempt
 from fanout_apps.engine.runner.execute import run_blocking
 from fanout_apps.engine.runner.ownership import Interrupted, call_for
@@ -71,6 +72,7 @@ class Threads:
             self._finished.append((attempt, outcome))
             if not self._collecting:  # one wake-up of the loop serves all that finish before it
                 self._collecting = True
+                let_threads_wake()
                 self._loop.call_soon_threadsafe(self._collect)
 
     def _next(self) -> Attempt | None:
