@@ -7,7 +7,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import repeat
 from typing import NamedTuple
 
 from django.conf import settings
@@ -39,7 +38,7 @@ LARGE_STEP_BYTES = 64 * KB
 EARLIER_LOGS_BYTES, LEAST_LOG_BYTES = MB, 4 * KB
 
 Write = Progress | SaveStep | Spend
-Stored = tuple[bool, str, str | None]  # whether it is a wait, its name or place, and its value
+Stored = tuple[str, str, str | None]  # "step" or "wait", its name or place, and its value
 
 
 class AttemptKey(NamedTuple):
@@ -58,22 +57,11 @@ class Left(NamedTuple):
     usd: float | None
 
 
-class StoredSteps(NamedTuple):
-    names: list[str] | None
-    values: list[str] | None
-    places: list[str] | None  # of the waits that have ended
-    signals: list[str | None] | None
-
-    def by_name(self) -> dict[str, str]:
-        steps = zip(repeat(False), self.names or (), self.values or ())
-        return by_name([*steps, *zip(repeat(True), self.places or (), self.signals or ())])
-
-
 def by_name(journal: Sequence[Stored]) -> dict[str, str]:
     """The answer to `LoadSteps`."""
     return {
-        WAIT_PREFIX + name if is_wait else name: NO_VALUE if value is None else value
-        for is_wait, name, value in journal
+        WAIT_PREFIX + name if kind == "wait" else name: NO_VALUE if value is None else value
+        for kind, name, value in journal
     }
 
 
@@ -167,6 +155,6 @@ def append_logs(entries: Sequence[tuple[AttemptKey, Printed]]) -> list[None]:
 def load_steps(entries: Sequence[tuple[AttemptKey, LoadSteps]]) -> list[dict[str, str]]:
     wanted = list(dict.fromkeys((key.run, entry.name) for key, entry in entries))
     runs, names = map(list, zip(*wanted, strict=True))
-    rows = SQL.rows("load_steps", StoredSteps, runs=runs, names=names, large=LARGE_STEP_BYTES)
-    steps = {each: row.by_name() for each, row in zip(wanted, rows, strict=True)}
+    rows = SQL.column("load_steps", list[Stored], runs=runs, names=names, large=LARGE_STEP_BYTES)
+    steps = {each: by_name(row) for each, row in zip(wanted, rows, strict=True)}
     return [steps[key.run, entry.name] for key, entry in entries]

@@ -75,40 +75,44 @@ SELECT coalesce((
 )::float8 AS usd
 FROM unnest(%(runs)b::bigint[], %(attempts)b::int[]) WITH ORDINALITY asked(run, attempt, n) ORDER BY n
 
+-- name: steps_and_waits
+-- A subquery on the row `asked` (run): all that a replay of it needs.
+SELECT 'step' AS kind, name, value FROM fanout_step WHERE run_id = asked.run
+UNION ALL SELECT 'wait', * FROM (
+    -- include: ended_waits
+) waits
+
+-- name: as_journal
+-- Makes one value of such rows, with an empty text in place of a value of over `most_bytes`.
+coalesce(array_agg(ARRAY[
+    kind, name, CASE WHEN octet_length(value) > most_bytes THEN '' ELSE value END]), '{}')
+
 -- name: short_journal
 -- A subquery of the claim, on the row `lane` (keys, attempts). A run that is woken alone gets its
 -- steps and ended waits with its claim, which saves a round trip. It gives NULL if they are many or
 -- large, or if another attempt has had the run since this statement's snapshot.
 SELECT (
-    SELECT CASE WHEN count(*) <= 50 AND coalesce(max(octet_length(value)), 0) <= 4096 THEN coalesce(
-        json_agg(json_build_array(is_wait, name, value)) FILTER (
-            WHERE value IS NULL OR octet_length(value) <= 4096), '[]') END
-    FROM (
-        SELECT false AS is_wait, name, value FROM fanout_step WHERE run_id = asked.run
-        UNION ALL SELECT true, * FROM (
-            -- include: ended_waits
-        ) waits LIMIT 51
-    ) found
+    SELECT CASE WHEN count(*) <= 50 AND bool_or(octet_length(value) > most_bytes) IS NOT TRUE THEN
+        -- include: as_journal
+    END FROM (SELECT *, 4096 AS most_bytes FROM (
+        -- include: steps_and_waits
+    ) stored LIMIT 51) found
 ) FROM (SELECT id AS run, attempts FROM fanout_run WHERE id = lane.keys[1]) asked
 WHERE asked.attempts = lane.attempts[1] - 1
 
 -- name: load_steps
-SELECT steps.*, waits.* FROM unnest(%(runs)b::bigint[], %(names)b::text[]) WITH ORDINALITY asked(run, name, n),
-LATERAL (
-    SELECT array_agg(name) AS names, array_agg(
-        CASE WHEN asked.name IS NOT NULL OR octet_length(value) <= %(large)s THEN value ELSE '' END
-    ) AS "values"
+SELECT (
+    SELECT
+    -- include: as_journal
     FROM (
-        SELECT name, value FROM fanout_step WHERE run_id = asked.run AND asked.name IS NULL
-        UNION ALL SELECT name, value FROM fanout_step WHERE run_id = asked.run AND name = asked.name
+        SELECT *, %(large)s::int AS most_bytes FROM (
+            -- include: steps_and_waits
+        ) stored WHERE asked.name IS NULL
+        UNION ALL
+        SELECT 'step', name, value, NULL FROM fanout_step WHERE run_id = asked.run AND name = asked.name
     ) found
-) steps, LATERAL (
-    SELECT array_agg(place) AS places,
-        array_agg(CASE WHEN octet_length(value) > %(large)s THEN '' ELSE value END) AS signals
-    FROM (
-        -- include: ended_waits
-    ) found WHERE asked.name IS NULL
-) waits ORDER BY n
+) AS journal
+FROM unnest(%(runs)b::bigint[], %(names)b::text[]) WITH ORDINALITY asked(run, name, n) ORDER BY n
 
 -- name: append_logs
 -- An attempt may add to its own log until the next one starts, so that what it prints as it is
