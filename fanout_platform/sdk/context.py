@@ -261,10 +261,10 @@ class Context:
         request = AggregateRequest.parse({"fanout_id": fanout_id, **options})
         with _Use(self):
             joined = await adrive(self._join(fanout_id, request), self.backend.aappend)
+            if joined.aggregate:
+                return joined.aggregate
             if joined.finished:
-                return joined.aggregate or await self.backend.in_thread(
-                    self._read_pages, AGGREGATE, request
-                )
+                return await self.backend.in_thread(self._read_pages, AGGREGATE, request)
         with self._held_by(fanout_id):
             if not (self._parts and await self._ends_while_parts_work(fanout_id)):
                 await self._let_other_tasks_catch_up(CATCH_UP_SECONDS)
