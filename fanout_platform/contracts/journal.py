@@ -5,6 +5,7 @@ Each class carries one entry of `sdk/entries.py` both ways. The worker calls `fi
 """
 
 import hashlib
+from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, Self
 from uuid import UUID, uuid5
 
@@ -74,11 +75,16 @@ ShownSchema = Annotated[Json, AfterValidator(_as_shown_schema)]  # nothing is ch
 Schema = Annotated[ShownSchema, AfterValidator(_as_schema)]
 Digest = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_as_remote_digest)]
 Seconds = Annotated[float, Field(ge=0, le=durations.LONGEST.total_seconds())]
+Dollars = Annotated[float, Field(ge=0, le=10**12)]
 Tokens = Annotated[int, Field(ge=0, le=10**12)]
 
 
 class AboutAttempt(Request):
     attempt_id: str = Field(pattern="^att_[0-7][0-9a-f]{15}_(0|[1-9][0-9]{0,8})$")
+
+    def _own(self, given: str) -> UUID:
+        """All tenants' rows share one table, where an id that is taken would meet another's."""
+        return uuid5(UUID(given), str(parse_attempt_id(self.attempt_id)[0]))
 
 
 class Carrier(AboutAttempt):
@@ -130,7 +136,7 @@ class SpendEntry(StoredOnce):
     report_id: str = Field(pattern=UUID_PATTERN, description="Random, and the same in a resend.")
     input_tokens: Tokens = 0
     output_tokens: Tokens = 0
-    cost_usd: float = Field(0, ge=0, le=10**12)
+    cost_usd: Dollars = 0
 
     @staticmethod
     def fields_of(entry: entries.Spend) -> Json:
@@ -138,8 +144,7 @@ class SpendEntry(StoredOnce):
         return {"kind": "spend", "reportId": str(entry.report), "costUsd": entry.cost_usd, **tokens}
 
     def entry(self) -> entries.Spend:
-        # All tenants' reports share one table, where an id that is taken would drop this one.
-        report = uuid5(UUID(self.report_id), str(parse_attempt_id(self.attempt_id)[0]))
+        report = self._own(self.report_id)
         return entries.Spend(self.input_tokens, self.output_tokens, self.cost_usd, report)
 
 
@@ -156,6 +161,37 @@ class BudgetEntry(Carrier):
 
     def entry(self) -> entries.BudgetLeft:
         return entries.BudgetLeft()
+
+
+class ReserveEntry(Carrier):
+    """Before a model call, reserve the first of these costs that the budgets can afford."""
+
+    kind: Literal["reserve"]
+    call_id: str = Field(pattern=UUID_PATTERN, description="Random, and the same in a resend.")
+    costs_usd: list[Dollars] = Field(min_length=1, max_length=32)
+    result_field = "reserved"
+
+    @staticmethod
+    def fields_of(entry: entries.Reserve) -> Json:
+        costs = [float(each) for each in entry.costs_usd]
+        return {"kind": "reserve", "callId": str(entry.call), "costsUsd": costs}
+
+    def entry(self) -> entries.Reserve:
+        costs = [Decimal(str(each)) for each in self.costs_usd]
+        return entries.Reserve(self._own(self.call_id), costs)
+
+
+class ReleaseEntry(Carrier):
+    kind: Literal["release"]
+    call_id: str = Field(pattern=UUID_PATTERN)
+    may_be_billed: bool = False
+
+    @staticmethod
+    def fields_of(entry: entries.Release) -> Json:
+        return {"kind": "release", "callId": str(entry.call), "mayBeBilled": entry.may_be_billed}
+
+    def entry(self) -> entries.Release:
+        return entries.Release(self._own(self.call_id), self.may_be_billed)
 
 
 class StepEntry(StoredOnce):
@@ -403,6 +439,8 @@ CARRIERS: dict[type, type[Carrier]] = {
     entries.Progress: ProgressEntry,
     entries.Spend: SpendEntry,
     entries.BudgetLeft: BudgetEntry,
+    entries.Reserve: ReserveEntry,
+    entries.Release: ReleaseEntry,
     entries.SaveStep: StepEntry,
     entries.LoadSteps: LoadEntry,
     entries.Dispatch: DispatchEntry,
@@ -418,6 +456,8 @@ AnyEntry = Annotated[
     ProgressEntry
     | SpendEntry
     | BudgetEntry
+    | ReserveEntry
+    | ReleaseEntry
     | StepEntry
     | LoadEntry
     | DispatchEntry
@@ -445,6 +485,7 @@ class Answer(Reply):
     steps: list[Json] | None = Field(None, description="Each name, with its value unless large.")
     waits: list[Json] | None = Field(None, description="Each place, with any signal's value.")
     left_usd: float | None = None
+    reserved: int | None = None
     fanout_id: str | None = None
     finished: bool | None = None
     abandoned: list[str] | None = None

@@ -1,7 +1,8 @@
 """The refusals that a dispatch can meet, on a server and in `testing` alike."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import Protocol
 
 from fanout_platform.errors import FanoutError, LimitExceeded, did_you_mean
@@ -58,6 +59,19 @@ def check_descendants(limits: TreeLimits, existing: int, added: int) -> None:
 def budget_spent() -> LimitExceeded:
     return LimitExceeded(
         "budget_exceeded", "The budget above this run is spent. Retry with a higher maxCostUsd."
+    )
+
+
+def first_affordable(costs_usd: Sequence[Decimal], budgets: Iterable[tuple[Decimal, str]]) -> int:
+    """The index of the first cost that fits what is left of each of these named budgets."""
+    left, name = min(budgets, default=(costs_usd[0], ""))
+    for index, cost_usd in enumerate(costs_usd):
+        if cost_usd <= left:
+            return index
+    raise LimitExceeded(
+        "budget_exceeded",
+        f"The next model call could cost ${float(costs_usd[-1]):g}, and "
+        f"${max(float(left), 0):g} is left of {name}.",
     )
 
 

@@ -4,6 +4,7 @@ import os
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Generic, NamedTuple, TypeVar
 from uuid import UUID
 
@@ -63,6 +64,25 @@ class Spend(Entry[bool]):
 @dataclass(slots=True)
 class BudgetLeft(Entry[float | None]):
     """Its answer is the dollars left of the tightest `maxCostUsd` above the run, if any."""
+
+
+@dataclass(slots=True)
+class Reserve(Entry[int | None]):
+    """Reserve the first of these costs that the budgets above the run can afford.
+
+    Its answer is that cost's index, or None while other calls in flight leave no room for it.
+    """
+
+    call: UUID
+    costs_usd: Sequence[Decimal]
+
+
+@dataclass(slots=True)
+class Release(Entry[None]):
+    """The call has ended. If it may be billed though no spend was reported, it goes on counting."""
+
+    call: UUID
+    may_be_billed: bool = False
 
 
 @dataclass(slots=True)

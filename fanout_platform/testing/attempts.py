@@ -29,6 +29,8 @@ from fanout_platform.sdk.entries import (
     LoadSteps,
     Progress,
     Refuse,
+    Release,
+    Reserve,
     SaveStep,
     Spend,
     Wait,
@@ -98,6 +100,10 @@ class Attempt:
             case BudgetLeft():
                 left = run.fanout.budget_left
                 return None if left is None else float(left)
+            case Reserve(call, costs_usd):
+                return run.fanout.reserve(call, costs_usd)
+            case Release(call, may_be_billed):
+                run.fanout.release(call, may_be_billed)
             case SaveStep(name, value) if name not in run.steps:
                 run.steps[name] = value
                 return True

@@ -2,17 +2,17 @@
 
 import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from fanout_platform.contracts.fanouts import FanoutStatus, RunStatus
 from fanout_platform.contracts.insight import ReasonCode
-from fanout_platform.contracts.limits import TIMED_OUT
+from fanout_platform.contracts.limits import TIMED_OUT, first_affordable
 from fanout_platform.contracts.logs import LogLine
 from fanout_platform.contracts.scheduling import STOPPED_EARLY, StopAfter
 from fanout_platform.contracts.signals import Question
@@ -131,6 +131,8 @@ class Fanout:
     is_job: bool = False
     start: datetime | None = None
     cost_usd: Decimal = Decimal(0)
+    reserved: dict[UUID, Decimal] = field(default_factory=dict)  # for model calls in flight
+    unanswered_usd: Decimal = Decimal(0)  # reserved for calls that may be billed
 
     def end(self) -> None:
         self.clock.clear_alarm(self)
@@ -214,6 +216,21 @@ class Fanout:
     def budget_left(self) -> Decimal | None:
         capped = (each for each in self.lineage() if each.max_cost_usd is not None)
         return min((Decimal(str(f.max_cost_usd)) - f.cost_usd for f in capped), default=None)
+
+    def reserve(self, call: UUID, costs_usd: Sequence[Decimal]) -> int | None:
+        capped = (each for each in self.lineage() if each.max_cost_usd is not None)
+        left = {f: Decimal(str(f.max_cost_usd)) - f.cost_usd - f.unanswered_usd for f in capped}
+        named = [(left[f], f"the maxCostUsd of ${f.max_cost_usd:g}") for f in left]
+        cost_usd = costs_usd[choice := first_affordable(costs_usd, named)]
+        if any(cost_usd > left[each] - sum(each.reserved.values()) for each in left):
+            return None
+        for each in left:
+            each.reserved[call] = cost_usd
+        return choice
+
+    def release(self, call: UUID, may_be_billed: bool) -> None:
+        for each in self.lineage():
+            each.unanswered_usd += each.reserved.pop(call, 0) * may_be_billed
 
     @property
     def over_budget(self) -> bool:

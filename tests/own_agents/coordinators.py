@@ -12,7 +12,7 @@ from fanout_platform.pydantic_ai import FanoutDurability
 agent = Agent(
     "openai-chat:scripted",
     name="coordinator",
-    model_settings={"max_tokens": 100},
+    model_settings={"max_tokens": 10},
     capabilities=[FanoutDurability()],
 )
 

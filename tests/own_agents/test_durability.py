@@ -4,13 +4,14 @@ import asyncio
 import json
 import random
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import httpx2
 import pytest
 from pydantic_ai import (
     Agent,
+    BinaryContent,
     DeferredToolResults,
     FunctionToolset,
     PromptedOutput,
@@ -441,9 +442,54 @@ def test_a_replay_follows_the_fallback_that_answered_and_pays_its_price(kind):
 
 def test_a_spent_budget_stops_the_agent():
     model = Model(*[[("echo", "a")]] * 9)
-    result = harness_for(asking(agent_on(model, echo))).run("job", max_cost_usd=2.5 * CENT)
+    agent = agent_on(model, echo, model_settings={"max_tokens": 10})
+    result = harness_for(asking(agent)).run("job", max_cost_usd=2.5 * CENT)
     assert result.error_reason.startswith("budget_exceeded")
-    assert (len(model.asked), result.cost_usd) == (3, 0.03)
+    assert (len(model.asked), result.cost_usd) == (2, 0.02)
+
+
+class Wordy(Model):
+    def reply(self, messages, info):
+        self.asked.append(limit := (info.model_settings or {}).get("max_tokens"))
+        reason = "length" if limit and limit < 2000 else "stop"
+        return replace(Model().reply(messages, info), finish_reason=reason)
+
+
+@pytest.mark.parametrize(
+    ("own_limit", "budget", "sent", "status"),
+    [
+        (None, None, None, "completed"),
+        (None, 100, 8192, "completed"),
+        (None, 3, 2048, "completed"),
+        (None, 1, 512, "failed"),
+        (500, 1, 500, "completed"),  # the agent's own limit is its own affair
+    ],
+)
+def test_a_budget_shortens_an_answer_but_never_passes_off_a_cut_one(
+    own_limit, budget, sent, status
+):
+    agent = agent_on(model := Wordy(), model_settings=own_limit and {"max_tokens": own_limit})
+    result = harness_for(asking(agent)).run("job", max_cost_usd=budget)
+    assert (model.asked, result.status, result.cost_usd) == ([sent], status, CENT)
+
+
+def test_agents_in_one_run_wait_for_each_others_reservations():
+    agent = agent_on(model := Model(), model_settings={"max_tokens": 10})
+
+    async def job():
+        await asyncio.gather(*map(agent.run, "abcd"), return_exceptions=True)
+
+    assert harness_for(job).run("job", max_cost_usd=2.5 * CENT).cost_usd == 2 * CENT
+    assert len(model.asked) == 2
+
+
+def test_an_image_is_not_reserved_by_its_bytes(monkeypatch):
+    monkeypatch.setenv("FANOUT_MODEL_PRICES", '{"priced": {"input": 3, "output": 15}}')
+    agent = agent_on(
+        FunctionModel(lambda *_: ModelResponse([TextPart("A cat")]), model_name="priced")
+    )
+    photo = BinaryContent(bytes(10**6), media_type="image/png")
+    assert harness_for(asking(agent, ["What?", photo])).call("job", max_cost_usd=0.2) == "A cat"
 
 
 def test_a_model_with_no_price_is_refused_only_under_a_budget():

@@ -12,7 +12,7 @@ def test_an_agent_joins_and_keeps_to_its_budget(processes, model, client, tmp_pa
     given = {"TEST_CALLS": tmp_path / "calls", "FANOUT_MODEL_PRICES": PRICES}
     processes.worker(Path(__file__).with_name("coordinators.py"), **model.environment | given)
     model.script = turns(call("split", words=["a"]), call("split", words=["b"]))
-    started = client.map("own.async", ["Go"], max_cost_usd=0.015)
+    started = client.map("own.async", ["Go"], max_cost_usd=0.025)
     assert (ended(client, started).status, len(model.asked)) == ("failed", 2)
     client.retry(started.fanout_id, max_cost_usd=1)
 

@@ -112,13 +112,34 @@ def test_a_failed_model_call_is_made_again_by_a_retry(model, client, calls):
 
 def test_a_spent_budget_stops_the_agent_until_a_retry_raises_it(model, client, calls):
     model.script = turns(*(call("look_up", word=word) for word in "abc"))
-    started = client.map("own.async", ["Go"], max_cost_usd=0.015)
+    started = client.map("own.async", ["Go"], max_cost_usd=0.025)
     assert (ended(client, started).status, len(model.asked)) == ("failed", 2)
     assert client.explain(started.fanout_id).reasons[0].code == "budget_exceeded"
     client.retry(started.fanout_id, max_cost_usd=1)
 
     result = ended(client, started)
     assert (result.output, result.cost_usd, len(model.asked)) == ("a b c", 0.04, 4)
+
+
+def test_agents_side_by_side_share_a_budget_and_never_overshoot(model, client):
+    started = client.map("own.async", list("abcdefgh"), max_cost_usd=0.035)
+    done = client.wait(started.fanout_id)
+    assert (done.completed_children, done.cost_usd, len(model.asked)) == (3, 0.03, 3)
+
+
+@pytest.mark.parametrize(("status", "then"), [(400, ("completed", 2)), (504, ("failed", 1))])
+def test_a_call_that_may_be_billed_goes_on_counting(model, client, status, then):
+    model.script = lambda asked: Refusal(status, {"x-should-retry": "false"})
+    started = client.map("own.async", ["Go"], max_cost_usd=0.015)
+    assert ended(client, started).status == "failed"
+    model.script = turns("Done.")
+    client.retry(started.fanout_id)
+    assert (ended(client, started).status, len(model.asked)) == then
+
+
+def test_an_answer_with_no_usage_is_charged_its_worst_case(model, client):
+    model.usage = lambda asked: None
+    assert ended(client, client.map("own.async", ["Go"], max_cost_usd=1)).cost_usd == 0.01
 
 
 @pytest.mark.parametrize("name", ["own.async", "own.sync"])

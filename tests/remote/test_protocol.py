@@ -53,6 +53,8 @@ ENTRIES = [
     {"kind": "check", "digest": "d", "seconds": 60},
     {"kind": "offer", "digest": "d", "seconds": 60, "output": 1},
     {"kind": "log", "chunks": TEXT},
+    {"kind": "reserve", "callId": str(uuid.uuid4()), "costsUsd": [2, 1]},
+    {"kind": "release", "callId": str(uuid.uuid4())},
 ]
 OUTCOMES = [
     {"kind": "completed", "output": 1},

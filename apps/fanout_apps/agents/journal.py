@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from django.db.models import Case, F, When
 
@@ -22,6 +22,17 @@ from fanout_platform.errors import Conflict
 from fanout_platform.sdk.entries import SaveStep, Spend
 
 T = TypeVar("T")
+
+
+class Placed(Protocol):
+    """An attempt, and its place in its tree."""
+
+    @property
+    def key(self) -> journal.AttemptKey: ...
+    @property
+    def fanout(self) -> Fanout: ...
+    @property
+    def lineage(self) -> list[int]: ...
 
 
 @dataclass(frozen=True)
@@ -79,7 +90,7 @@ class Call(NamedTuple):
     turn: Spend | None
 
 
-def tree_locks(journals: Iterable[Journal]) -> AbstractContextManager[None]:
+def tree_locks(journals: Iterable[Placed]) -> AbstractContextManager[None]:
     return locked(*{(Lock.TREE, each.fanout.root_id) for each in journals})
 
 

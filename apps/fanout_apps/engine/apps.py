@@ -1,11 +1,13 @@
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from django.apps import AppConfig
 
 # Modules that each worker process imports before it loads the user's capabilities. An app adds its
 # own in its `ready`. No other process imports them, so none declares what it cannot run.
 BUILT_IN_CAPABILITIES: list[str] = []
+# What stores each kind of journal entry that belongs to an app above the engine.
+APPS_WRITERS: dict[type, Callable[[list[Any]], Sequence[Any]]] = {}
 
 
 class Timer(Protocol):

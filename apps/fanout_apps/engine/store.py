@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+from collections import ChainMap
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
@@ -12,6 +13,7 @@ from typing import Any, Protocol, Self, cast
 
 import psycopg
 
+from fanout_apps.engine.apps import APPS_WRITERS
 from fanout_apps.engine.connection import Connection, Connections, Outage
 from fanout_apps.engine.journal import Answer, BatchFunction, Cancellable, Journal, Waiter
 from fanout_apps.engine.log_shipper import LogShipper
@@ -65,7 +67,7 @@ from fanout_platform.sdk.entries import (
     Withdraw,
 )
 
-WRITERS: dict[type, BatchFunction] = {
+ENGINE_WRITERS: dict[type, BatchFunction] = {
     Progress: journal.append,
     SaveStep: journal.append,
     Spend: journal.append,
@@ -80,6 +82,7 @@ WRITERS: dict[type, BatchFunction] = {
     CheckCache: lookups.check_all,
     OfferOutput: outputs.offer_all,
 }
+WRITERS = ChainMap(ENGINE_WRITERS, APPS_WRITERS)
 
 
 class Source(Protocol):

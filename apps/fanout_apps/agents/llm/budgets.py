@@ -5,7 +5,7 @@ Before each model call, the most that it can cost is reserved against every budg
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -16,11 +16,12 @@ from uuid import UUID
 from django.db.models import BigIntegerField, BooleanField, ExpressionWrapper, F, Q, Value
 from django.db.models.functions import Now
 
-from fanout_apps.agents.journal import Journal, tree_locks
+from fanout_apps.agents.journal import Journal, Placed, tree_locks
 from fanout_apps.agents.models import Meter, Reservation
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Approval, Event, Fanout, Run
 from fanout_apps.fanouts.transitions.journal import AttemptKey, fenced, lock_attempts, revoked
+from fanout_platform.contracts.limits import first_affordable
 from fanout_platform.errors import FanoutError, LimitExceeded
 from fanout_platform.workloads import Budget
 
@@ -28,18 +29,12 @@ from fanout_platform.workloads import Budget
 SYNTHESIS_SHARE = Decimal("0.2")
 
 
-class Bid(NamedTuple):
-    """A limit on the length of an answer, and the most that the call can then cost."""
-
-    max_tokens: int
-    cost_usd: Decimal
-
-
 class Ask(NamedTuple):
-    journal: Journal
+    journal: Placed
     call: UUID
-    bids: list[Bid]
-    leave_share: bool
+    costs_usd: Sequence[Decimal]  # of the longest answer, and of ever shorter ones
+    leave_share: bool = False
+    is_turn: bool = True
 
 
 @dataclass
@@ -78,8 +73,8 @@ def limits_calls(journal: Journal) -> bool:
     return meters.exists() or limits_cost(journal)
 
 
-def reserve_all(asks: list[Ask]) -> list[Bid | FanoutError | None]:
-    """Reserve for each ask the first bid that fits, or give its refusal.
+def reserve_all(asks: list[Ask]) -> list[int | FanoutError | None]:
+    """Reserve for each ask the first cost that fits, and give its index or the refusal.
 
     None means to wait for calls in flight, and ask again.
     """
@@ -119,23 +114,26 @@ class Ledger:
         ):
             self._count(*row)
 
-    def answer(self, ask: Ask) -> Bid | FanoutError | None:
+    def answer(self, ask: Ask) -> int | FanoutError | None:
         try:
             return self._reserve(ask)
         except LimitExceeded as refusal:
             return refusal
 
-    def _reserve(self, ask: Ask) -> Bid | None:
+    def _reserve(self, ask: Ask) -> int | None:
         journal, (run, attempt) = ask.journal, ask.journal.key
         meters = [self.meters[each] for each in journal.lineage if each in self.meters]
         shared = [each for each in meters if ask.leave_share and each.run_id != run]
-        turn_is_free = [self._has_turn(each, spare=each in shared) for each in meters]
+        turn_is_free = [
+            self._has_turn(each, spare=each in shared) for each in meters if ask.is_turn
+        ]
         budgets = list(self._cost_budgets(journal, meters, shared))
-        bid = _affordable(ask.bids, budgets)
-        fits = all(bid.cost_usd <= each.at_best - each.reserved.live_usd for each in budgets)
+        choice = first_affordable(ask.costs_usd, [(each.at_best, each.name) for each in budgets])
+        cost_usd = ask.costs_usd[choice]
+        fits = all(cost_usd <= each.at_best - each.reserved.live_usd for each in budgets)
         if not (fits and all(turn_is_free)):
             return None
-        self._count(journal.lineage, bid.cost_usd, True)
+        self._count(journal.lineage, cost_usd, True)
         self.granted.append(
             Reservation(
                 id=ask.call,
@@ -144,10 +142,10 @@ class Ledger:
                 lineage=journal.lineage,
                 run_id=run,
                 attempt=attempt,
-                cost_usd=bid.cost_usd,
+                cost_usd=cost_usd,
             )
         )
-        return bid
+        return choice
 
     def _count(self, lineage: list[int], cost_usd: Decimal, is_live: bool) -> None:
         for run in lineage:
@@ -167,7 +165,7 @@ class Ledger:
         return left > self.by_run[meter.run_id].live_calls
 
     def _cost_budgets(
-        self, journal: Journal, meters: list[Meter], shared: list[Meter]
+        self, journal: Placed, meters: list[Meter], shared: list[Meter]
     ) -> Iterator[CostBudget]:
         def budget(
             name: str, cap: Decimal, spent: Decimal, spare: bool, reserved: Reserved
@@ -204,20 +202,6 @@ async def within_deadline(journal: Journal, leave_share: bool) -> AsyncIterator[
         if timeout.expired():
             raise exceeded(cause) from None
         raise
-
-
-def _affordable(bids: list[Bid], budgets: list[CostBudget]) -> Bid:
-    if not budgets:
-        return bids[0]
-    tightest = min(budgets, key=lambda budget: budget.at_best)
-    available = tightest.at_best
-    for bid in bids:
-        if bid.cost_usd <= available:
-            return bid
-    raise exceeded(
-        f"The next model call could cost ${float(bids[-1].cost_usd):g}, and "
-        f"${max(float(available), 0):g} is left of {tightest.name}."
-    )
 
 
 def _spent(runs: list[int]) -> dict[int, Decimal]:

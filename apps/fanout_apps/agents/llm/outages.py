@@ -13,6 +13,7 @@ from fanout_apps.agents.models import Meter
 from fanout_apps.fanouts.models.history import MODEL_FAILED
 from fanout_apps.fanouts.transitions.journal import fenced
 from fanout_platform import FanoutError, Retry
+from fanout_platform.data.bids import PERMANENT, was_not_billed
 from fanout_platform.data.summaries import clip
 from fanout_platform.observability.masking import mask
 
@@ -26,20 +27,13 @@ HOLDS_PER_CALL = 5
 # and Gemini's for a model that the account's tier does not include.
 TOO_LARGE = re.compile(r"\bRequest too large\b")
 NO_ALLOWANCE = re.compile(r"Quota exceeded for metric: \S+ limit: 0\b")
-# The gateway stopped waiting, but the provider behind it may have gone on, and billed.
-GATEWAY_TIMEOUTS = (504, 524)
-PERMANENT = (
-    exceptions.UserError,
-    exceptions.ModelRequestRejectedError,
-    exceptions.ModelQuotaExceededError,
-)
 
 
 def reaction_to(error: Exception, journal: Journal, call: UUID, model: str) -> Exception:
     """Record a failed call, and give what the run should raise: `Retry`, or a lasting error."""
     cause = clip(mask(_cause(error)))
     retry_after = min(getattr(error, "retry_after", None) or 0, LONGEST_WAIT_SECONDS)
-    if _was_not_billed(error):
+    if was_not_billed(error):
         release(call)
     with fenced(journal.key):
         journal.event(MODEL_FAILED, {"model": model}, cause).save()
@@ -93,11 +87,3 @@ def _advice(error: Exception, model: str) -> str:
     if NO_ALLOWANCE.search(str(error)):
         return "The account has no quota for this model. "
     return ""
-
-
-def _was_not_billed(error: Exception) -> bool:
-    """Whether the call was refused or never sent. Any other call keeps its reservation."""
-    if isinstance(error, exceptions.ModelHTTPError):
-        return error.status_code not in GATEWAY_TIMEOUTS
-    refused = isinstance(error, (*PERMANENT, exceptions.ModelRateLimitError))
-    return refused or getattr(error, "phase", None) in ("pool", "connect")

@@ -12,15 +12,13 @@ from pydantic_ai.usage import RequestUsage
 
 from fanout_apps.agents.journal import Journal
 from fanout_apps.agents.llm import options
-from fanout_apps.agents.llm.budgets import Bid, limits_cost
+from fanout_apps.agents.llm.budgets import limits_cost
 from fanout_apps.agents.llm.schemas import fits_strict_mode, spelled_out
 from fanout_apps.agents.tools.tool import Schema
+from fanout_platform.data.bids import Bid, bids_for
 from fanout_platform.data.pricing import Pricing, pricing_of, unknown_price
 from fanout_platform.errors import FanoutError
 
-# A request has at most a token for each byte, plus those that frame its messages and tools.
-FRAMING_TOKENS = 1000
-SHORTEST_ANSWER_TOKENS = 256
 # These accept any schema that is not marked as strict. A small local model needs to be given one.
 TAKE_LOOSE_SCHEMAS = ("openai", "azure", "ollama", "vllm")
 
@@ -55,18 +53,7 @@ class Provider:
         return self.pricing(usage) if self.pricing else None
 
     def bids(self, request_bytes: int) -> list[Bid]:
-        """The longest answer, and then shorter ones for a budget that cannot afford it."""
-        lengths = [options.max_tokens()]
-        while lengths[-1] // 2 >= SHORTEST_ANSWER_TOKENS:
-            lengths.append(lengths[-1] // 2)
-        return [Bid(n, self._worst_case(request_bytes + FRAMING_TOKENS, n)) for n in lengths]
-
-    def _worst_case(self, sent: int, received: int) -> Decimal:
-        cases = [
-            RequestUsage(input_tokens=sent, cache_write_tokens=cached, output_tokens=received)
-            for cached in (0, sent)
-        ]
-        return max(self.cost(case) or Decimal(0) for case in cases)
+        return bids_for(self.pricing, request_bytes, options.max_tokens())
 
 
 async def provider_for(journal: Journal, name: str) -> Provider:

@@ -2,15 +2,15 @@
 
 import asyncio
 import json
-import random
 import time
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from functools import partial
+from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
 from pydantic import TypeAdapter
 from pydantic_ai.direct import model_request
-from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 
 from fanout_apps.agents.journal import Journal
@@ -20,7 +20,7 @@ from fanout_apps.agents.llm.pacing import wait_for_tokens, wait_for_turn
 from fanout_apps.agents.llm.providers import Provider
 from fanout_apps.fanouts.models.history import MODEL_CALLED
 from fanout_platform import FanoutError
-from fanout_platform.data import payloads
+from fanout_platform.data.bids import Bid, once_granted, request_size
 from fanout_platform.data.pricing import billable
 from fanout_platform.data.schemas import SURROGATE
 from fanout_platform.data.summaries import clip
@@ -28,7 +28,6 @@ from fanout_platform.sdk.entries import Spend
 from fanout_platform.workloads.workload import FINISH_TASK
 
 RESPONSE = TypeAdapter(ModelResponse)
-LONGEST_BUDGET_POLL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Turn:
         self, messages: list[ModelMessage], parameters: ModelRequestParameters
     ) -> ModelResponse:
         call = uuid4()
-        size = _size(messages, parameters)
+        size = request_size(messages, parameters)
         bid = await self._reserve(call, self.provider.bids(size))
         try:
             await wait_for_tokens(self.journal, self.provider.name, call, size)
@@ -77,19 +76,15 @@ class Turn:
         await self._settle(call, bid, response, seconds=time.monotonic() - started)
         return response
 
-    async def _reserve(self, call: UUID, bids: list[budgets.Bid]) -> budgets.Bid:
+    async def _reserve(self, call: UUID, bids: list[Bid]) -> Bid:
         if not self.is_limited:
             return bids[0]
-        pause = 0.05
-        asked = budgets.Ask(self.journal, call, bids, self.leave_share)
-        while not (bid := await self.journal.backend.in_batch(budgets.reserve_all, asked)):
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, LONGEST_BUDGET_POLL_SECONDS)
-        return cast(budgets.Bid, bid)
+        asked = budgets.Ask(self.journal, call, [each.cost_usd for each in bids], self.leave_share)
+        reserve = partial(self.journal.backend.in_batch, budgets.reserve_all, asked)
+        choice: int = await once_granted(reserve)
+        return bids[choice]
 
-    async def _settle(
-        self, call: UUID, bid: budgets.Bid, response: ModelResponse, seconds: float
-    ) -> None:
+    async def _settle(self, call: UUID, bid: Bid, response: ModelResponse, seconds: float) -> None:
         usage, journal = billable(response.usage), self.journal
         # A reply that does not say what was used, or ends before saying, is charged the worst case.
         is_counted = usage.input_tokens and response.state == "complete"
@@ -119,13 +114,6 @@ def _mend_text(response: ModelResponse) -> None:
         for name, value in vars(part).items():
             if isinstance(value, str):
                 setattr(part, name, SURROGATE.sub("\ufffd", value))
-
-
-def _size(messages: list[ModelMessage], parameters: ModelRequestParameters) -> int:
-    tools = [(t.name, t.description, t.parameters_json_schema) for t in parameters.function_tools]
-    schema = parameters.output_object and parameters.output_object.json_schema
-    history = ModelMessagesTypeAdapter.dump_python(messages, mode="json", exclude_none=True)
-    return payloads.byte_size(payloads.dumps([history, tools, schema]))
 
 
 # Providers' own words that pydantic-ai leaves untranslated. Any other is taken for a normal end,
