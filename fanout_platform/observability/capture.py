@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 # These loggers serve all the runs of a process, so their records may name other tenants.
 NOT_OF_A_RUN = {
-    *("django", "django-q", "psycopg", "uvicorn"),
+    *("django", "django_tasks", "django-q", "psycopg", "uvicorn"),
     *("fanout_apps", "fanout_platform", "asyncio", "concurrent", "axes", "opentelemetry"),
     *("neo4j", "neomodel", "fastembed", "huggingface_hub", "httpx2", "httpcore2"),
     *("mcp", "pydantic_ai", "openai", "anthropic", "google_genai"),

@@ -50,7 +50,7 @@ class Backend(BaseTaskBackend):
         request = DispatchRequest.parse({"tasks": tasks, **fields})
         with callers_connection(writes=True):
             result_id = _store(queue, request)
-        result = results.new_result(call, result_id, self.alias)
+        result = results.new_result(task, call, result_id)
         signals.task_enqueued.send(type(self), task_result=result)
         return result
 

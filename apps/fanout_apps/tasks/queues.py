@@ -70,9 +70,9 @@ class Queue:
             return results.read(ctx.fanout_id, self.alias, self.tenant)
         now = results.local(datetime.now(UTC))
         result = results.new_result(
+            results.task_in(call, self.alias),
             call,
             ctx.fanout_id,
-            self.alias,
             status=Status.RUNNING,
             started_at=now,
             last_attempted_at=now,

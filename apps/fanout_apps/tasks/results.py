@@ -73,14 +73,19 @@ def call_of(task: "base.Task[Any, Any]", args: Any, kwargs: Any) -> Call:
     )
 
 
-def new_result(call: Call, result_id: str, alias: str, **fields: Any) -> "base.TaskResult[Any]":
-    """That of a task which has just been enqueued, but for the given fields."""
-    task = find_task(call["task"]).using(
+def task_in(call: Call, alias: str) -> "base.Task[Any, Any]":
+    return find_task(call["task"]).using(
         priority=call["priority"],
         queue_name=call["queue"],
         run_after=local(call["runAfter"]),
         backend=alias,
     )
+
+
+def new_result(
+    task: "base.Task[Any, Any]", call: Call, result_id: str, **fields: Any
+) -> "base.TaskResult[Any]":
+    """That of a task which has just been enqueued, but for the given fields."""
     blank: dict[str, Any] = dict.fromkeys(["started_at", "last_attempted_at", "finished_at"])
     blank |= {"status": Status.READY, "errors": [], "worker_ids": []}
     return base.TaskResult(
@@ -89,7 +94,7 @@ def new_result(call: Call, result_id: str, alias: str, **fields: Any) -> "base.T
         enqueued_at=local(call["enqueuedAt"]),
         args=call["args"],
         kwargs=call["kwargs"],
-        backend=alias,
+        backend=task.backend,
         **blank | fields,
     )
 
@@ -120,8 +125,8 @@ def read(result_id: str, alias: str, tenant: str) -> Stored:
         if not (fanout and (run := runs.filter(id=ids.first_run_key(fanout.id)).first())):
             raise TaskResultDoesNotExist(result_id)
         history = _history(run)
-    status = STATUSES[run.status]
-    result = new_result(payloads.loads(run.input), result_id, alias, status=status, **history)
+    call, status = payloads.loads(run.input), STATUSES[run.status]
+    result = new_result(task_in(call, alias), call, result_id, status=status, **history)
     result = ended(
         result,
         payloads.loads(str(run.output)) if status == Status.SUCCESSFUL else None,

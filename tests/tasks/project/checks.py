@@ -77,6 +77,7 @@ class Tasks(unittest.TestCase):
             times = [each.enqueued_at, each.started_at, each.last_attempted_at, each.finished_at]
             assert all(abs(time - timezone.now()) < timedelta(minutes=5) for time in times)
         assert signals_of(result) == ["READY 0", "RUNNING 1", "SUCCESSFUL [1, 2]"]
+        assert not operator().logs(next(iter(operator().results(result.id))).run_id).lines
 
     def test_async_functions_and_twins(self):
         async def use():
