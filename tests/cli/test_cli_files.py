@@ -21,7 +21,7 @@ from fanout_platform.cli.files.inputs import Inputs, read_records
 from fanout_platform.cli.files.prompts import Prompt
 from fanout_platform.contracts.insight import CatalogEntry
 from tests.cli.shop import Item
-from tests.support.workbooks import workbook
+from tests.support.workbooks import Formatted, workbook
 
 ITEM = Item.model_json_schema()
 CLEAN = "name,quantity,price\nCafé,12,3.5\n007,1500,2\n"
@@ -266,6 +266,31 @@ def test_a_workbook_gives_its_cells_values(checked):
     assert (copied, copied["made"].value) == ({"made": "2027-01-15 09:30:00"}, row[-1])
     [(cells, _)] = checked(workbook(A=[header, [0.1 + 0.2, *row[1:]]]), schema={})
     assert list(cells.values())[:5] == ["0.3", "2", "1.234", "2027-02-01", "FALSE"]
+
+
+@pytest.mark.parametrize(
+    ("number", "code", "text"),
+    [
+        (2134, "00000", "02134"),
+        (123456, "00000", "123456"),
+        (21340012, r"00000\-0000", "02134-0012"),
+        (1234567, "000-00-0000", "001-23-4567"),
+        (7, '"INV-"0000', "INV-0007"),
+        (7, "[$-409]000;@", "007"),
+        (7, '0" kg"', "7"),
+        (7, "#,##0.00", "7"),
+    ],
+)
+def test_a_code_keeps_the_zeros_that_a_workbook_shows(checked, number, code, text):
+    cell = Formatted(number, code)
+    rows = [[None, "name", "quantity", "price", "zip"], [None, cell, cell, cell, cell]]
+    expected = {"name": text, "quantity": number, "price": number}, {"zip": text}
+    assert checked(workbook(Empty=[], A=[[], *rows])) == [expected]
+
+
+def test_zeros_never_round_a_number(read):
+    rows = [list(ITEMS[0]), [Formatted(7.5, "000"), Formatted(-7, "000"), Formatted(7.5, "000")]]
+    assert read(workbook(A=rows)) == [{"name": "7.5", "quantity": -7, "price": 7.5}]
 
 
 def test_a_formula_that_was_never_worked_out_is_not_taken_for_an_empty_cell(checked):

@@ -1,8 +1,15 @@
 import io
+from dataclasses import dataclass
 from datetime import date
 
 import xlsxwriter
 from python_calamine import CalamineWorkbook
+
+
+@dataclass
+class Formatted:
+    number: float
+    code: str
 
 
 def workbook(**sheets):
@@ -16,6 +23,8 @@ def workbook(**sheets):
                 for c, cell in enumerate(row):
                     if isinstance(cell, tuple):
                         sheet.write_formula(r, c, cell[0], None, cell[1])
+                    elif isinstance(cell, Formatted):
+                        sheet.write(r, c, cell.number, book.add_format({"num_format": cell.code}))
                     else:
                         sheet.write(r, c, cell, as_date if isinstance(cell, date) else None)
     return file.getvalue()

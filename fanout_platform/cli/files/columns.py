@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fanout_platform.cli.files.notations import Dates, Notation, Numbers
-from fanout_platform.cli.files.sheets import Broken, Typed
+from fanout_platform.cli.files.sheets import Broken, Padded, Typed
 from fanout_platform.data import payloads
 from fanout_platform.errors import FanoutError
 
@@ -69,6 +69,8 @@ class Column:
         if type(text) is Broken:
             raise ValueError(text.cause)
         word = text.strip()
+        if type(text) is Padded and self.takes_digits:
+            word = str(int(re.sub(r"\D", "", word)))
         if not word and "null" in self.types:
             return None
         if word in self.choices:

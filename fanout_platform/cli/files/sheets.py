@@ -2,13 +2,11 @@
 
 import csv
 import re
-import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
-from xml.etree import ElementTree
 
 from python_calamine import (
     CalamineError,
@@ -19,14 +17,14 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from fanout_platform.cli.files.documents import CHUNK, LONGEST_RECORD, Document, invalid, quoted
+from fanout_platform.cli.files.documents import LONGEST_RECORD, Document, invalid, quoted
+from fanout_platform.cli.files.xlsx import misread_cells
 
 DELIMITERS = ",;\t|"
 EXCEL_HINT = re.compile(r"sep=([^\r\n])[\r\n]")
 # How a zip file begins, and the older kind of workbook, which one with a password also is.
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 WHOLE_FLOATS = 2**53
-FORMULA_WITHOUT_VALUE = re.compile(rb"f>\s*(?:<(?:\w+:)?v\s*/>|<(?:\w+:)?v></|</(?:\w+:)?c>)")
 
 
 class Row(NamedTuple):
@@ -43,6 +41,12 @@ class Typed(str):
 
     __slots__ = ("value",)
     value: Any
+
+
+class Padded(str):
+    """A workbook's number that is shown with zeros in front, as a postal code or an id is."""
+
+    __slots__ = ()
 
 
 class Broken(str):
@@ -133,22 +137,21 @@ class Worksheet:
         rows: Iterator[list[Any]] = self.cells.iter_rows(preserve_errors=True)
         for line, values in enumerate(rows, 1):
             cells = [each if type(each) is str else _as_text(each) for each in values]
-            for column, formula in self._formulas_without_values.get(line, ()):
+            for column, text in self._corrections.get(line, ()):
                 if 0 <= column - left < len(cells):
-                    cells[column - left] = Broken(formula)
+                    cells[column - left] = text
             if "".join(cells).strip():
                 yield Row(line, cells)
 
     @cached_property
-    def _formulas_without_values(self) -> dict[int, list[tuple[int, str]]]:
-        """Programs write these, and the library gives them as empty cells. They are by row."""
+    def _corrections(self) -> dict[int, list[tuple[int, str]]]:
+        """By row, the column and the text of each cell that the library misreads."""
         found: dict[int, list[tuple[int, str]]] = {}
         if self.document.first_bytes.startswith(WORKBOOK_SIGNATURES[0]):
-            with zipfile.ZipFile(self.document.path) as archive:
-                for reference, formula in _uncalculated(archive, self.title):
-                    letters = reference.rstrip("0123456789")
-                    column = sum((ord(c) - 64) * 26**n for n, c in enumerate(letters[::-1])) - 1
-                    found.setdefault(int(reference[len(letters) :]), []).append((column, formula))
+            for line, column, text, is_formula in misread_cells(self.document.path, self.title):
+                found.setdefault(line, []).append(
+                    (column, (Broken if is_formula else Padded)(text))
+                )
         return found
 
 
@@ -178,39 +181,3 @@ def _as_text(value: Any) -> str:
         cell = Typed(f"{'-' * (value.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}")
     cell.value = value
     return cell
-
-
-def _uncalculated(archive: zipfile.ZipFile, title: str) -> Iterator[tuple[str, str]]:
-    """The reference and the formula of each cell that has a formula and no value."""
-    if not (part := _part_of(archive, title)):
-        return
-    # Searching the bytes is far quicker than parsing them, and most sheets have no such cell.
-    with archive.open(part) as file:
-        tail = b""
-        for chunk in iter(partial(file.read, CHUNK), b""):
-            if FORMULA_WITHOUT_VALUE.search(tail + chunk):
-                break
-            tail = chunk[-100:]
-        else:
-            return
-    with archive.open(part) as file:
-        for _, element in ElementTree.iterparse(file):
-            if element.tag.endswith("}row"):
-                for cell in element.iterfind("{*}c[@r]"):
-                    formula = cell.findtext("{*}f")
-                    # The value of a formula that gives text may well be empty.
-                    has_value = cell.findtext("{*}v") or cell.get("t") == "str"
-                    if formula is not None and not has_value:
-                        yield cell.attrib["r"], f"={formula}"
-                element.clear()
-
-
-def _part_of(archive: zipfile.ZipFile, title: str) -> str | None:
-    """The name of the XML file that holds a sheet of an .xlsx workbook."""
-    if "xl/workbook.xml" not in archive.namelist():
-        return None
-    sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-    ids = {v for s in sheets if s.get("name") == title for k, v in s.items() if k.endswith("}id")}
-    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    target = next(each.attrib["Target"] for each in links if each.get("Id") in ids)
-    return target[1:] if target.startswith("/") else f"xl/{target}"
