@@ -4,8 +4,10 @@ pydantic-ai does not pass these to the hook that names a run, so they are read f
 Limits, such as `timeout` and `retries`, are left out: they do not change what the model is asked.
 """
 
+import asyncio
 import dataclasses
 import inspect
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -16,7 +18,7 @@ from pydantic_ai import Agent
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model
 
-from fanout_platform.pydantic_ai.fingerprints import opened
+from fanout_platform.pydantic_ai.fingerprints import fingerprint, opened, scalars_of
 
 STEADY = (
     "instructions",
@@ -51,6 +53,11 @@ class Arguments:
         self._unsteady = [given[name] for name in UNSTEADY]
         self._unsteady += [agent._instructions, agent._system_prompts, agent.model]
         self._unsteady += [agent.model_settings, agent.output_type]
+        while frame and frame.f_code is not Agent.run_sync.__code__:
+            frame = frame.f_back
+        is_sync = frame and frame.f_locals["self"] is agent
+        # The runs of one caller start in the same order in every attempt.
+        self.caller = threading.current_thread() if is_sync else asyncio.current_task()
 
     def steady(self) -> Any:
         """The part that a replay builds again, so that it can name the run."""
@@ -59,6 +66,11 @@ class Arguments:
     def whole(self) -> Any:
         """With what a replay or a deploy may change. It compares only within one attempt."""
         return _Reader(opens_functions=True).plain([self._steady, self._unsteady])
+
+
+def look_inside(value: Any) -> str:
+    """A digest of an object's plain attributes, or of what a function holds. It is unsteady."""
+    return fingerprint(_Reader(opens_functions=True).plain(value), scalars_of(value))
 
 
 @dataclasses.dataclass

@@ -88,7 +88,7 @@ class FanoutDurability(base.BaseDurabilityCapability[AgentDepsT]):
         inputs, arguments = get_inputs(), Arguments()
         asked = [inputs["prompt"], inputs["messages"], opened(inputs["deps"]), arguments.steady()]
         key = fingerprint(ctx.run_id, ctx.place, self.name, asked)
-        refuse_lookalike(ctx, self.name, key, fingerprint(arguments.whole()))
+        refuse_lookalike(ctx, self.name, key, arguments, inputs["deps"])
         return str(UUID(fingerprint(key, state_of(ctx).take(key))))
 
     def get_default_conversation_id(self, run_id: str) -> str | None:

@@ -33,6 +33,19 @@ def opened(deps: Any) -> Any:
     return {name: each for name, each in _attributes(deps).items() if not name.startswith("_")}
 
 
+def objects_in(deps: Any) -> list[Any]:
+    """Those in `deps` that a fingerprint does not look into."""
+    seen: dict[int, tuple[Any, str]] = {}
+    _digest([deps, opened(deps)], seen)
+    plain = (*CONTAINERS, SimpleNamespace, Context, type)
+    found = (each for each, _ in seen.values() if not isinstance(each, plain))
+    return [each for each in found if not dataclasses.is_dataclass(each)]
+
+
+def scalars_of(value: Any) -> dict[str, Any]:
+    return {name: each for name, each in _attributes(value).items() if isinstance(each, SCALARS)}
+
+
 def _digest(value: Any, seen: dict[int, tuple[Any, str]]) -> str:
     if isinstance(value, SCALARS):
         return _hash(repr(value))

@@ -15,7 +15,8 @@ from pydantic_ai import durable_exec as base
 from fanout_platform.contracts.paging import adrive
 from fanout_platform.data import payloads
 from fanout_platform.data.summaries import clip
-from fanout_platform.pydantic_ai.fingerprints import fingerprint
+from fanout_platform.pydantic_ai.arguments import Arguments, look_inside
+from fanout_platform.pydantic_ai.fingerprints import fingerprint, objects_in
 from fanout_platform.sdk.context import Context, current_context
 from fanout_platform.sdk.entries import SaveStep
 from fanout_platform.sdk.outcomes import Fail
@@ -27,12 +28,22 @@ LONGEST_TITLE = 150
 
 
 @dataclass
+class Alike:
+    """All the ways in which the agent runs with one key have been started."""
+
+    arguments: set[str] = field(default_factory=set)
+    insides: set[str] = field(default_factory=set)  # of the objects in their deps
+    callers: set[object] = field(default_factory=set)
+
+
+@dataclass
 class AttemptState:
     """How far the agents of one attempt have got."""
 
     agent_runs: set[str | None] = field(default_factory=set)
     earlier_runs: dict[str, set[str]] = field(default_factory=dict)  # by agent and place
-    arguments: dict[str, str] = field(default_factory=dict)  # of the first run with each key
+    alike: dict[str, Alike] = field(default_factory=dict)  # by key
+    insides: dict[int, tuple[Any, str]] = field(default_factory=dict)  # as they were first seen
     taken: dict[tuple[str, int], object] = field(default_factory=dict)
     unlimited_until: float = 0  # no budget was above the run when it last asked
 
@@ -127,15 +138,22 @@ def _identity(params: Any) -> list[Any]:
     return identity
 
 
-def refuse_lookalike(ctx: Context, agent: str, key: str, arguments: str) -> None:
+def refuse_lookalike(ctx: Context, agent: str, key: str, arguments: Arguments, deps: Any) -> None:
     """Runs with one key are matched by the order in which they start, so they must be equal.
 
     The run fails even if its code catches this, since a replay might refuse the other of the two.
     """
-    if state_of(ctx).arguments.setdefault(key, arguments) != arguments:
+    state = state_of(ctx)
+    alike = state.alike.setdefault(key, Alike())
+    # An object that runs share may change between them, and is still the same.
+    seen = (state.insides.setdefault(id(x), (x, look_inside(x))) for x in objects_in(deps))
+    alike.insides.add(fingerprint(sorted(digest for _, digest in seen)))
+    alike.arguments.add(fingerprint(arguments.whole()))
+    alike.callers.add(arguments.caller)
+    if len(alike.arguments) > 1 or (len(alike.insides) > 1 and len(alike.callers) > 1):
         ctx.backend.interruption = refusal = Fail(
             f"ambiguous_agent_run: Two runs of the agent {agent!r} differ only in what a replay "
-            "cannot tell apart, such as metadata, what a function holds, or the Agent itself. "
+            "cannot tell apart, such as metadata, an object in deps, or the Agent itself. "
             'Give each a name of its own, as in agent.run(prompt, run_id="first").'
         )
         raise refusal

@@ -321,6 +321,42 @@ def test_runs_that_a_replay_could_not_tell_apart_are_refused_unless_named(differ
     assert ("red" in red, "blue" in blue) == (True, True)
 
 
+class Account:
+    def __init__(self, owner):
+        self._owner, self.connection, self.calls = owner, object(), 0
+
+
+@pytest.mark.parametrize(
+    "deps_for",
+    [Account, lambda word: {"account": Account(word)}, lambda word: {"owner": lambda: word}],
+)
+def test_runs_at_once_that_differ_only_inside_an_object_are_refused(deps_for):
+    agent = agent_on(Model())
+
+    async def at_once(words):
+        await asyncio.gather(*(agent.run("go", deps=deps_for(word)) for word in words))
+
+    def in_turn(words):
+        return [agent.run_sync("go", deps=deps_for(word)).output for word in words]
+
+    assert "ambiguous_agent_run" in harness_for(at_once).run("job", ["a", "b"]).error_reason
+    assert harness_for(at_once).run("job", ["a", "a"]).status == "completed"
+    assert harness_for(in_turn).call("job", ["a", "b"]) == ["go", "go"]
+
+
+def test_runs_at_once_may_share_an_object_that_changes():
+    agent, shared = agent_on(Model()), Account("a")
+
+    async def ask():
+        shared.calls += 1
+        return (await agent.run("go", deps={"account": shared})).output
+
+    async def job():
+        return await asyncio.gather(ask(), ask())
+
+    assert harness_for(job).call("job") == ["go", "go"]
+
+
 @pytest.mark.parametrize("is_steady", [True, False])
 def test_an_agent_that_starts_afresh_says_so(is_steady, caplog):
     agent = agent_on(model := Model())
