@@ -4,7 +4,7 @@ import pytest
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts import ids
-from fanout_apps.fanouts.models import Event, Fanout, Run
+from fanout_apps.fanouts.models import CacheEntry, Event, Fanout, Run
 from fanout_apps.upkeep import deleting, retention
 from fanout_apps.upkeep.models import Chore
 from fanout_platform import Client, admin, capability
@@ -150,6 +150,16 @@ def test_retention_is_off_until_an_organization_has_one(finished, rewind, proces
     processes.server()
     eventually(lambda: remaining() == kept, timeout=60)
     assert admin.limits("acme", retention="forever").retention == "forever"
+
+
+def test_no_cached_output_outlasts_a_retention(tenant, populate):
+    young, unlimited = TenantFactory(organization=tenant.organization), TenantFactory()
+    for each in (tenant, young, unlimited):
+        populate(each)
+    CacheEntry.all_tenants.exclude(tenant=young).update(stored_at=Now() - 2 * DAY)
+    admin.limits("acme", retention=DAY)
+    retention.apply_retention()
+    assert {each.tenant for each in CacheEntry.all_tenants.all()} == {young, unlimited}
 
 
 @pytest.mark.parametrize("age", ["0s", "30", "1y", "-1d", "99999w", "", timedelta(-1), 30])

@@ -157,5 +157,5 @@ def apply_retention() -> None:
     prune_logins()
     for age, keys in by_age.items():
         prune_audit_log(age, keys)
-        if (counts := Pruning(keys, age, deadline=deadline).run())["runs"]:
+        if (counts := Pruning(keys, age, forget_cache=True, deadline=deadline).run())["runs"]:
             logger.debug("Pruned %(runs)d runs in %(trees)d trees", counts)

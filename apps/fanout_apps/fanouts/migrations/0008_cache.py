@@ -80,7 +80,10 @@ class Migration(migrations.Migration):
             ],
             {
                 "db_table": "fanout_cache",
-                "indexes": [models.Index(name="cache_by_expiry", fields=["expires_at"])],
+                "indexes": [
+                    models.Index(name="cache_by_expiry", fields=["expires_at"]),
+                    models.Index(name="cache_by_age", fields=["tenant", "stored_at"]),
+                ],
                 "constraints": [
                     models.UniqueConstraint(name="cache_once", fields=["tenant", "key"])
                 ],
