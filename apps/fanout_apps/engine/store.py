@@ -4,12 +4,12 @@ import asyncio
 import os
 import socket
 from collections import ChainMap
-from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from datetime import datetime
 from types import SimpleNamespace
-from typing import Any, Protocol, Self, cast
+from typing import Any, Protocol, Self, TypeVar, cast
 
 import psycopg
 
@@ -24,7 +24,16 @@ from fanout_apps.fanouts.catalog import cache_editions, publish
 from fanout_apps.fanouts.models import Worker
 from fanout_apps.fanouts.operations import invoke
 from fanout_apps.fanouts.statements import PRIORITY_CHANNEL, WORK_CHANNEL
-from fanout_apps.fanouts.transitions import claim, control, journal, leases, nesting, settle, waits
+from fanout_apps.fanouts.transitions import (
+    claim,
+    control,
+    handover,
+    journal,
+    leases,
+    nesting,
+    settle,
+    waits,
+)
 from fanout_apps.fanouts.transitions.claim import (
     Claimant,
     Claimed,
@@ -67,6 +76,8 @@ from fanout_platform.sdk.entries import (
     Withdraw,
 )
 
+Ending = TypeVar("Ending", Settled, handover.HandedOver)
+
 ENGINE_WRITERS: dict[type, BatchFunction] = {
     Progress: journal.append,
     SaveStep: journal.append,
@@ -99,6 +110,14 @@ class Source(Protocol):
 
     async def claim(self) -> bool:
         """Start some runs. Gives whether to try again at once."""
+
+    async def hand_over(
+        self, completions: Sequence[Completion], lane: Claimed, vacate: Callable[[], None], /
+    ) -> bool:
+        """Store these together with a claim for their places, or give False and leave them.
+
+        `lane` is the first one's. `vacate` frees their slots, just before the successors start.
+        """
 
     def on_room(self) -> None:
         """A slot has come free."""
@@ -230,6 +249,12 @@ class PostgresStore:
         except Unavailable as error:
             raise Outage from error
 
+    async def hand_over(
+        self, completions: Sequence[Completion], offer: Offer, served: list[int]
+    ) -> Claimed | None:
+        query = handover.hand_over(self._claimant, completions, offer, served)
+        return (await self._end(query)).successors
+
     async def take_lookups(self, offers: list[Offer], slots: int) -> list[lookups.Lookups]:
         return await self._claims.run(lookups.take(self._claimant.worker, offers, slots))
 
@@ -288,10 +313,11 @@ class PostgresStore:
                     await self._settles.run(settle.hold(setback))
             await self._end(settle.set_back(outcomes))
 
-    async def _end(self, ending: Query[Settled]) -> None:
+    async def _end(self, ending: Query[Ending]) -> Ending:
         [settled] = await self._settles.run(ending)
         if settled.decided:
             await self._settles.run(control.end_decided(settled.decided))
+        return settled
 
 
 def process_name() -> str:

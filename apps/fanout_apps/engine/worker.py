@@ -135,7 +135,7 @@ async def _serve(
     claimer.before_start = partial(setattr, heartbeat, "has_runs", True)
     await store.connect()
     ticking = _tick(claimer, Watchdog(claimer.slots, heartbeat), heartbeat, supervisor)
-    loops = [ticking, claimer.run(), settle_forever(claimer.slots, store)]
+    loops = [ticking, claimer.run(), settle_forever(claimer)]
     loops.append(release_shared_connections(claimer.slots))
     if not isolated:
         loops.append(claimer.source.listen())

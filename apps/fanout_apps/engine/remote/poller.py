@@ -51,6 +51,10 @@ class LongPoller:
     async def poll(self) -> None:
         """The server does."""
 
+    async def hand_over(self, *_: object) -> bool:
+        """Any settle may claim, as below."""
+        return False
+
     def on_room(self) -> None:
         self._taker.wake.set()
 
@@ -141,5 +145,6 @@ class LongPoller:
             depth=first["depth"],
             traceparent=first["traceparent"],
             tenant=first["tenant"],
+            has_window=False,
             journal=None,
         )

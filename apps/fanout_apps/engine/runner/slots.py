@@ -93,6 +93,11 @@ class Slots:
 
     def release(self, keys: Iterable[tuple[int, int]]) -> None:
         """Free the slots of attempts that the database no longer has as running."""
+        self.vacate(keys)
+        self.on_free()
+
+    def vacate(self, keys: Iterable[tuple[int, int]]) -> None:
+        """Release them, and tell nobody."""
         for key in keys:
             if attempt := self.active.pop(key, None):
                 self.by_tenant[attempt.lane.tenant_id] -= 1
@@ -102,7 +107,6 @@ class Slots:
                 attempt.reported = True
                 if attempt.executing:
                     self._stop(attempt)
-        self.on_free()
 
     def enforce_timeouts(self, now: float) -> None:
         for attempt in self.active.values():

@@ -5,6 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, MutableSequence
 from contextlib import suppress
+from functools import partial
+from typing import cast
+
+import psycopg
 
 from fanout_apps.engine.connection import Outage
 from fanout_apps.engine.runner.attempt import attempts_in
@@ -13,6 +17,7 @@ from fanout_apps.engine.runner.slots import Slots
 from fanout_apps.engine.scheduler.picker import POLL_SECONDS, wake_in
 from fanout_apps.engine.store import Store
 from fanout_apps.fanouts.transitions.claim import Claimed
+from fanout_apps.fanouts.transitions.settle import Completion, Outcome
 from fanout_platform.sdk.capabilities import Capability
 
 
@@ -36,6 +41,7 @@ class Claimer:
         self.slots = Slots(executing, self.running, self.source.on_room)
         self.before_start: Callable[[], None] = lambda: None
         self._poll_at = 0.0
+        self._handing_over = asyncio.Lock()
 
     async def run(self) -> None:
         """Returns once it is no longer accepting and holds nothing."""
@@ -49,6 +55,18 @@ class Claimer:
                 if self.isolated and not (self.source.knows_of_work or self.slots.active):
                     return
             await self.wake.wait()
+
+    async def hand_over(self, outcomes: list[Outcome]) -> bool:
+        """Settle these and start their successors in one go. If it gives False, settle them."""
+        first = self.slots.active.get(outcomes[0][:2])
+        if not (first and type(outcomes[0]) is Completion):
+            return False
+        vacate = partial(self.slots.vacate, (each[:2] for each in outcomes))
+        async with self._handing_over:
+            with suppress(Outage, psycopg.DataError):
+                completions = cast(list[Completion], outcomes)
+                return await self.source.hand_over(completions, first.lane, vacate)
+        return False
 
     async def _poll(self) -> None:
         await self._reconcile()
@@ -64,12 +82,15 @@ class Claimer:
         slots, known = self.slots, set(self.slots.active)
         rows = await self.store.held()
         held = {(row.id, row.attempts) for row in rows if not row.stopping}
+        if known != held:  # the reply to a handover may still be on its way
+            async with self._handing_over:
+                pass
         slots.release(known - held)
         if stopping := {row.id for row in rows if row.stopping}:
             slots.enforce_stops()
             if stopped := stopping - {attempt.run for attempt in slots.attempts()}:
                 await self.store.note_stopped(stopped)
-        if unheard := held - known:
+        if unheard := held - known - slots.active.keys():
             await self.store.give_back(unheard)
 
     @property

@@ -39,6 +39,10 @@ class Lanes:
                     del levels[was]
         floors[lane] = min(floors.get(lane, floor), floor)
 
+    def floor_of(self, lane: Lane) -> int | None:
+        roots = self.floors.get(lane.tenant, {}).get(self.priorities.get(lane.root, 0), {})
+        return roots.get(lane.root, {}).get(lane)
+
     def outranks(self, tenant: int, root: int) -> bool:
         """Whether the tenant has lanes of a lower priority than this root's."""
         return any(level < self.priorities.get(root, 0) for level in self.floors.get(tenant, ()))

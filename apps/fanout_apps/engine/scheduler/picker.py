@@ -5,7 +5,7 @@ It runs beside the database: in the worker itself, or for a remote worker in a w
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -19,6 +19,7 @@ from fanout_apps.fanouts.transitions.claim import (
     Offer,
     UnderLimits,
 )
+from fanout_apps.fanouts.transitions.settle import Completion
 from fanout_platform.contracts.limits import LARGEST_CLAIM
 
 POLL_SECONDS = 0.5
@@ -59,6 +60,9 @@ class LaneStore(LookupStore, Protocol):
     async def under_limits(self) -> UnderLimits: ...
     async def claim(self, offers: list[Offer], slots: int) -> list[Claimed]: ...
     async def claim_within_limits(self, offer: Offer) -> LimitedClaim: ...
+    async def hand_over(
+        self, completions: Sequence[Completion], offer: Offer, served: list[int]
+    ) -> Claimed | None: ...
 
 
 @dataclass
@@ -67,6 +71,7 @@ class SharedLimits:
 
     tenants: set[int] = field(default_factory=set)
     capabilities: set[int] = field(default_factory=set)
+    capped: set[int] = field(default_factory=set)
     full_tenants: set[int] = field(default_factory=set)
     full_capabilities: set[int] = field(default_factory=set)
     may_be_stale: bool = False
@@ -127,7 +132,9 @@ class Picker:
 
     async def poll(self) -> None:
         limited = await self.store.under_limits()
-        self.limited = SharedLimits(set(limited.tenants), set(limited.capabilities))
+        self.limited = SharedLimits(
+            set(limited.tenants), set(limited.capabilities), set(limited.capped)
+        )
         self.lanes.forget_priorities(self.taker.running_roots())
         self._hints.add_found(found := await self.store.open_lanes(list(self.limit_keys)))
         if len(found) > MANY_LANES:  # sorting them takes a while, in which urgent work may come
@@ -161,6 +168,46 @@ class Picker:
         for turns in apart:
             await self._claim_first_with_room(turns)
         return bool(offers) or has_lookups
+
+    async def hand_over(
+        self, completions: Sequence[Completion], lane: Claimed, vacate: Callable[[], None], /
+    ) -> bool:
+        """It may run while a claim is under way, so it takes no hints and forgets no lane."""
+        if not (offer := self._next_in_line(lane, len(completions))):
+            return False
+        row = await self.store.hand_over(completions, offer, list(self.limit_keys))
+        vacate()
+        if row:
+            self.taker.start(row)
+            if self.lanes.floor_of(offer.lane) == offer.floor:
+                runs = len(row.keys)
+                self.lanes.record([offer], runs, {offer.lane: Taken(runs, row.last_position)})
+        if not row or len(row.keys) < len(completions) or self.limited.tenants:
+            self.limited.forget_what_was_full()
+        self.taker.wake.set()
+        return True
+
+    def _next_in_line(self, ended: Claimed, places: int) -> Offer | None:
+        """The lane that waits for the places of these runs, if the next slot would be its own."""
+        is_capped = ended.capability_id in self.limited.capped
+        if not (is_capped or ended.has_window) or self.taker.isolated or not self.taker.accepting:
+            return None
+        own = _lane_of(ended)
+        if self.lanes.outranks(own.tenant, own.root):  # its tree's next work is looked for first
+            return None
+
+        def shares_the_cap(lane: Lane) -> bool:
+            is_under_it = is_capped and self._limit_key(lane) == self._limit_key(own)
+            return is_under_it and lane.tenant not in self.limited.full_tenants
+
+        if offers := self.lanes.offer(1, lambda lane: shares_the_cap(lane) or self._is_open(lane)):
+            lane, floor, _ = offers[0]
+            is_waiting = shares_the_cap(lane)
+        else:  # a lane is forgotten while its window is full
+            lane, floor, is_waiting = own, ended.last_position + 1, ended.has_window
+        if is_waiting and self.taker.wants(lane.capability):
+            return self._trim([Offer(lane, floor, places)])[0]
+        return None
 
     def _take_hints(self) -> None:
         for hint in self._hints.take():
@@ -225,14 +272,17 @@ class Picker:
     def _start(self, offers: list[Offer], slots: int, rows: list[Claimed]) -> None:
         taken = {}
         for row in rows:
-            lane = Lane(row.tenant_id, row.fanout_id, row.capability_id, row.root_id)
-            taken[lane] = Taken(len(row.keys), row.last_position)
+            taken[_lane_of(row)] = Taken(len(row.keys), row.last_position)
             self.taker.start(row)
         self.lanes.record(offers, slots, taken)
         if taken:
             self._had_room = sum(each.runs for each in taken.values()) < slots
         if self._had_room and not self.lanes and (seconds := self._hints.gather()):
             wake_in(seconds, self.taker.wake)
+
+
+def _lane_of(row: Claimed) -> Lane:
+    return Lane(row.tenant_id, row.fanout_id, row.capability_id, row.root_id)
 
 
 def wake_in(seconds: float, wake: asyncio.Event) -> None:

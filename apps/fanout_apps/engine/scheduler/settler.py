@@ -5,7 +5,7 @@ from contextlib import suppress
 from operator import itemgetter
 
 from fanout_apps.engine.connection import Outage
-from fanout_apps.engine.runner.slots import Slots
+from fanout_apps.engine.scheduler.claimer import Claimer
 from fanout_apps.engine.store import Store
 from fanout_apps.fanouts.transitions.settle import Completion, Outcome, Parking, Setback
 from fanout_platform.data.payloads import MB
@@ -14,14 +14,16 @@ from fanout_platform.data.payloads import MB
 BATCH_CHARS = MB
 
 
-async def settle_forever(slots: Slots, store: Store) -> None:
+async def settle_forever(claimer: Claimer) -> None:
+    slots = claimer.slots
     while True:
         await slots.has_outcomes.wait()
         slots.has_outcomes.clear()
         outcomes, slots.outcomes = slots.outcomes, []
         for batch in in_batches(outcomes):
-            await _settle(batch, store)
-            slots.release(each[:2] for each in batch)
+            if not await claimer.hand_over(batch):
+                await _settle(batch, claimer.store)
+                slots.release(each[:2] for each in batch)
 
 
 def in_batches(outcomes: list[Outcome]) -> Iterator[list[Outcome]]:

@@ -62,12 +62,14 @@ class Claimed(NamedTuple):
     depth: int
     traceparent: str | None
     tenant: str
+    has_window: bool  # its fan-out's maxParallel holds runs back
     journal: list[Stored] | None  # of its only run, if that is a replay with little stored
 
 
 class UnderLimits(NamedTuple):
     tenants: list[int]
     capabilities: list[int]
+    capped: list[int]  # those of the capabilities that have a concurrency and no rate
 
 
 class Headroom(NamedTuple):

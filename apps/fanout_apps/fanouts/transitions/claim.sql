@@ -3,10 +3,7 @@
 -- capability in one fan-out. Lanes under a shared limit give nothing unless the caller has locked
 -- that limit and counted its room, and so says `admitted`. A hold can begin even then.
 WITH claimed AS (
-    UPDATE fanout_run
-    SET status = 'running', attempts = attempts + 1, claimed_by = %(worker)s,
-        started_at = statement_timestamp(),
-        lease_expires_at = statement_timestamp() + make_interval(secs => %(lease)s)
+    -- include: start_runs
     WHERE id = ANY(ARRAY(
         SELECT next.id
         FROM unnest(
@@ -44,14 +41,31 @@ WITH claimed AS (
             FOR NO KEY UPDATE SKIP LOCKED
         ) next
         LIMIT (SELECT %(slots)s::int)))
-    RETURNING fanout_id, capability_id, position, id, secret, attempts, delegated_to, input
-), started AS (
+    RETURNING
+    -- include: claimed_columns
+),
+-- include: start_fanouts
+-- include: claimed_lanes
+
+-- name: start_runs
+UPDATE fanout_run
+SET status = 'running', attempts = attempts + 1, claimed_by = %(worker)s,
+    started_at = statement_timestamp(),
+    lease_expires_at = statement_timestamp() + make_interval(secs => %(lease)s)
+
+-- name: claimed_columns
+fanout_id, capability_id, position, id, secret, attempts, delegated_to, input
+
+-- name: start_fanouts
+started AS (
     UPDATE fanout_fanout SET started_at = now()
     WHERE id = ANY(ARRAY(
         SELECT id FROM fanout_fanout
         WHERE id = ANY(ARRAY(SELECT DISTINCT fanout_id FROM claimed)) AND started_at IS NULL
         FOR NO KEY UPDATE SKIP LOCKED))
 )
+
+-- name: claimed_lanes
 SELECT lane.*, f.*, CASE WHEN cardinality(lane.keys) = 1 AND lane.attempts[1] > 1 THEN (
     -- include: short_journal
 ) END AS journal
@@ -62,7 +76,8 @@ FROM (
     FROM claimed GROUP BY 1, 2
 ) lane, LATERAL (
     SELECT tenant_id, root_id, uuid, depth, traceparent,
-        (SELECT name FROM fanout_tenant t WHERE t.id = tenant_id) AS tenant
+        (SELECT name FROM fanout_tenant t WHERE t.id = tenant_id) AS tenant,
+        max_parallel < total AS has_window
     FROM fanout_fanout WHERE id = lane.fanout_id OFFSET 0
 ) f
 
@@ -129,7 +144,10 @@ SELECT ARRAY(
 ) AS tenants, ARRAY(
     SELECT c.id FROM fanout_capability c JOIN fanout_throttle h ON h.id = c.throttle_id WHERE
     -- include: is_throttled
-) AS capabilities
+) AS capabilities, ARRAY(
+    SELECT c.id FROM fanout_capability c JOIN fanout_throttle h ON h.id = c.throttle_id
+    WHERE h.concurrency IS NOT NULL AND h.rate_starts IS NULL AND h.allowance_id IS NULL
+) AS capped
 
 -- name: room
 -- How many more runs of a capability each shared limit lets a tenant start. NULL is any number.

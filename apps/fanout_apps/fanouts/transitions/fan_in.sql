@@ -1,6 +1,11 @@
 -- name: count_ended
 -- The tail of every statement that ends runs. It reads `ended` (id, tenant_id, fanout_id, status)
 -- and `requeued` (tenant_id, fanout_id, capability_id, position).
+-- include: tally_ended
+,
+-- include: apply_tally
+
+-- name: tally_ended
 -- include: outbox_ended
 , tally AS (
     SELECT fanout_id,
@@ -8,8 +13,7 @@
         count(*) FILTER (WHERE status = 'failed') AS failed,
         count(*) FILTER (WHERE status = 'cancelled') AS cancelled, 0 AS cached, 0 AS saved_usd
     FROM ended GROUP BY 1
-),
--- include: apply_tally
+)
 
 -- name: outbox_ended
 outboxed AS (
@@ -18,6 +22,10 @@ outboxed AS (
 )
 
 -- name: apply_tally
+-- include: count_tally
+-- include: settled
+
+-- name: count_tally
 -- Adds `tally` to the counters, ends the fan-outs that it fills, and wakes their parents.
 -- Runs are locked before fan-outs and fan-outs in id order, so that settles cannot deadlock.
 locked AS (
@@ -39,7 +47,8 @@ locked AS (
     FROM locked t WHERE f.id = t.fanout_id AND f.id = ANY(ARRAY(SELECT fanout_id FROM locked))
     RETURNING f.id, uuid, tenant_id, parent_run_id, capability_ids, depth, descendants, total,
         status, outcome, f.verdict, ended_at, t.completed + t.failed + t.cancelled AS newly_ended,
-        max_parallel + f.completed + f.failed + f.cancelled AS window_end
+        max_parallel + f.completed + f.failed + f.cancelled AS window_end,
+        stop_reason IS NULL AND NOT paused AS goes_on
 ), finished AS (
     SELECT * FROM counted WHERE ended_at IS NOT NULL
 ),
@@ -68,6 +77,8 @@ locked AS (
           AND position >= f.window_end - f.newly_ended AND position < f.window_end
         LIMIT 1)
 )
+
+-- name: settled
 SELECT (SELECT count(*) FROM finished) AS fanouts,
 (SELECT coalesce(sum(newly_ended), 0)::int FROM counted) AS ended,
 (SELECT count(*) FROM requeued) AS requeued,

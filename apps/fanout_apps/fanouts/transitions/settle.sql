@@ -1,5 +1,10 @@
 -- name: complete
 -- Like all that follows, it is fenced by the attempt's number, so it is safe to send twice.
+-- include: complete_runs
+,
+-- include: count_ended
+
+-- name: complete_runs
 WITH ended AS (
     UPDATE fanout_run r
     SET status = 'completed', output = done.output, output_bytes = done.size,
@@ -9,11 +14,9 @@ WITH ended AS (
         %(sizes)b::int[]
     ) done(id, attempt, summary, output, size)
     WHERE r.id = done.id AND (r.attempts, r.status) IS NOT DISTINCT FROM (done.attempt, 'running')
-    RETURNING r.id, r.tenant_id, r.fanout_id, r.status
+    RETURNING r.id, r.tenant_id, r.fanout_id, r.capability_id, r.status
 ),
 -- include: none_requeued
-,
--- include: count_ended
 
 -- name: set_back
 -- Ends attempts that gave no result. Each run fails, backs off or goes straight back in the queue,

@@ -1,0 +1,104 @@
+"""One statement completes runs and claims their successors, within every limit."""
+
+from dataclasses import replace
+
+import pytest
+
+from fanout_apps.fanouts import ids
+from fanout_apps.fanouts.catalog import publish
+from fanout_apps.fanouts.models import Capability, Run
+from fanout_apps.fanouts.transitions import claim, handover
+from fanout_apps.fanouts.transitions.settle import Completion, Kind
+from fanout_platform.sdk.capabilities import declared
+from tests.support.by_hand import tasks
+
+
+def declare(**options):
+    [echo] = [each for each in declared if each.name == "test.echo"]
+    publish([replace(echo, **options)])
+
+
+@pytest.fixture
+def hand_over(hand):
+    """Completes the attempts, and gives the indexes of the runs that start in a lane."""
+
+    def run(attempts, lane=None, served=None):
+        ended = Run.all_tenants.get(id=attempts[0].run)
+        own = ended.tenant_id, ended.fanout_id, ended.capability_id, ended.fanout_id
+        offer = claim.Offer(claim.Lane(*(lane or own)[:4]), 0, 100)
+        done = [Completion(*each, '"done"', "done") for each in attempts]
+        query = handover.hand_over(hand.claimant, done, offer, served or hand.row.capability_ids)
+        row = query.run()[0].successors
+        assert not Run.all_tenants.filter(id=ended.id, status="running").exists()
+        return sorted(map(ids.index_of, row.keys)) if row else []
+
+    return run
+
+
+def test_a_window_moves_on_by_the_runs_that_ended_and_only_once(client, start, hand, hand_over):
+    root = start(9, max_parallel=3)
+    first = hand.claim()
+    assert hand_over(first[:2]) == [3, 4]
+    assert hand_over(first[:2]) == hand.claim() == []
+    assert client.status(root).completed_children == 2
+
+
+def test_code_that_is_still_stopping_keeps_its_place_in_the_window(start, hand, hand_over):
+    declare(max_attempts=1)
+    start(9, max_parallel=2)
+    lost, done = hand.claim()
+    hand.set_back([lost], Kind.LOST)
+    assert hand_over([done]) == [2]
+
+
+@pytest.mark.parametrize(("limit", "started"), [(100, [3, 4]), (3, [3, 4]), (2, [3]), (1, [])])
+def test_it_starts_no_more_than_it_ends_or_the_limit_allows(start, hand, hand_over, limit, started):
+    start(9)
+    first = hand.claim(3)
+    declare(concurrency=limit)
+    assert hand_over(first[:2]) == started
+
+
+def test_a_place_goes_to_another_fanout_but_not_to_another_limit(client, start, hand, hand_over):
+    start(2)
+    first, second = hand.claim()
+    declare(concurrency=2)
+    declare(name="test.sleep", concurrency=2, limit_key="other")
+    start(2), client.dispatch(tasks(2, "test.sleep"))
+    same, other = sorted(hand.lanes())
+    assert hand_over([first], other) == []
+    assert hand_over([second], same) == [0]
+
+
+@pytest.mark.parametrize("rate", [{"rate": "1000/s"}, {"token_rate": "100000/h"}])
+def test_starts_under_a_rate_are_left_to_the_claim_that_counts_them(start, hand, hand_over, rate):
+    start(2)
+    first = hand.claim(1)
+    declare(concurrency=1, **rate)
+    assert hand_over(first) == []
+
+
+@pytest.mark.parametrize("waiting", ["capability", "isolated", "tenant"])
+def test_a_place_comes_free_if_another_process_may_want_it(start, hand, hand_over, limits, waiting):
+    start(3)
+    first, echo = hand.claim(1), Capability.objects.get(name="test.echo")
+    declare(concurrency=1, limit_key="shared")
+    if waiting == "capability":
+        declare(name="test.sleep", concurrency=1, limit_key="shared")
+    elif waiting == "isolated":
+        Run.all_tenants.filter(position=2).update(crashes=2)
+    else:
+        limits(concurrency=1)
+    assert hand_over(first, served=[echo.id]) == []
+
+
+def test_nothing_starts_in_a_paused_fanout(client, start, hand, hand_over):
+    root = start(3, max_parallel=1)
+    first = hand.claim()
+    client.pause(root)
+    assert hand_over(first) == []
+
+
+def test_nothing_starts_with_the_run_that_reaches_stop_after(start, hand, hand_over):
+    start(3, max_parallel=1, stop_after={"successes": 1})
+    assert hand_over(hand.claim()) == []
