@@ -6,6 +6,7 @@ A connection `is_direct` if it has a session to itself, whatever proxies lie in 
 """
 
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
@@ -36,6 +37,7 @@ IN_WORKERS = EVERYWHERE | {
 }
 PID = "SELECT pg_backend_pid()"
 NOTICE_SECONDS = 2
+PLAN_SECONDS = 30
 PREPARING = choice("FANOUT_PREPARED_STATEMENTS", "auto", "on", "off")
 
 
@@ -78,6 +80,18 @@ class IndexedConnection(PooledConnection):
     """For a few statements that are repeated often, and are all written for an index."""
 
     settings = IN_WORKERS
+
+
+class TimerConnection(IndexedConnection):
+    """For statements on a timer, whose plans may date from when the tables were empty."""
+
+    _replan_at = 0.0
+
+    def cursor_for(self, statement: str) -> Any:
+        if self.prepare_threshold is not None and time.monotonic() > self._replan_at:
+            self._replan_at = time.monotonic() + PLAN_SECONDS
+            self.execute("DISCARD PLANS", prepare=False)
+        return super().cursor_for(statement)
 
 
 class WorkerConnection(Session, psycopg.AsyncConnection[Any]):

@@ -17,6 +17,7 @@ from fanout_platform.db.connections import (
     new_connection,
     standing_in,
 )
+from fanout_platform.db.sessions import IndexedConnection
 from fanout_platform.db.statements import query
 from fanout_platform.db.testing import in_test_case
 
@@ -91,6 +92,8 @@ def planned_afresh() -> Iterator[None]:
     A prepared statement keeps the plan that it got for three, which is quadratic for a million.
     """
     connection = current().connection
+    if isinstance(connection, IndexedConnection):
+        query("SET LOCAL plan_cache_mode = auto", None)
     usual, connection.prepare_threshold = connection.prepare_threshold, None
     try:
         yield

@@ -11,7 +11,8 @@ from django.conf import settings
 from fanout_apps.engine.apps import TIMERS
 from fanout_apps.fanouts.models import Worker
 from fanout_apps.fanouts.transitions.sweep import SWEEP_SECONDS, Sweeper
-from fanout_platform.db.connections import borrowed_connection
+from fanout_platform.db.connections import borrowed_connection, new_connection, standing_in
+from fanout_platform.db.sessions import TimerConnection
 from fanout_platform.errors import Unavailable
 
 logger = logging.getLogger(__name__)
@@ -20,12 +21,15 @@ logger = logging.getLogger(__name__)
 class Housekeeper:
     def __init__(self) -> None:
         self.sweeper, self.timers = Sweeper(), [make() for make in TIMERS]
+        # It only stands in, since a supervisor's forks must not inherit its settings.
+        self._connection = new_connection()
+        self._connection.use_pool("housekeeping", max_size=1, connection_class=TimerConnection)
         self._is_cut_off = False
 
     def sweep(self, before: Callable[[], None]) -> None:
         """It never raises, since that would end a supervisor and kill its worker processes."""
         try:
-            with borrowed_connection():
+            with standing_in(self._connection), borrowed_connection():
                 before()
                 for timer in self.timers:
                     timer.look_ahead()
@@ -44,7 +48,9 @@ class Housekeeper:
             return SWEEP_SECONDS
         for timer in self.timers:
             try:
-                timer.fire()
+                if not timer.seconds_left():
+                    with standing_in(self._connection):
+                        timer.fire()
             except Unavailable as outage:
                 logger.warning("A timer will be tried again. %s", outage.detail)
                 self._is_cut_off = True

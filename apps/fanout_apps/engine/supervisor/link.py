@@ -18,7 +18,7 @@ from fanout_apps.fanouts.transitions.settle import Kind, take_back
 from fanout_apps.fanouts.transitions.sweep import PATIENCE
 from fanout_platform.db import capacity
 from fanout_platform.db.connections import borrowed_connection, connection_parameters
-from fanout_platform.db.sessions import PooledConnection
+from fanout_platform.db.sessions import TimerConnection
 from fanout_platform.db.transactions import locked, unless_locked
 from fanout_platform.errors import Unavailable
 
@@ -60,7 +60,7 @@ class PostgresLink:
     def __init__(self) -> None:
         self.lease_seconds: float = settings.FANOUT_LEASE_SECONDS
         self._housekeeper = Housekeeper()
-        self._renewals: PooledConnection | None = None
+        self._renewals: TimerConnection | None = None
 
     def start(self) -> datetime:
         with borrowed_connection():
@@ -73,10 +73,10 @@ class PostgresLink:
     def renew(self, workers: list[UUID]) -> None:
         try:
             if self._renewals is None:
-                self._renewals = PooledConnection.connect(**connection_parameters())
+                self._renewals = TimerConnection.connect(**connection_parameters())
             renewal = leases.renew(workers)
-            # It is not prepared, since a plan made while the table was empty would be kept.
-            self._renewals.execute(renewal.text, renewal.parameters, prepare=False)
+            with self._renewals.cursor_for(renewal.text) as cursor:
+                cursor.execute(renewal.text, renewal.parameters)
         except psycopg.Error as error:
             if self._renewals is not None:
                 self._renewals.close()

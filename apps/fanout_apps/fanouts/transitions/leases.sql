@@ -64,13 +64,16 @@ WITH stopped AS (
 )
 -- include: announce_lanes
 
--- name: presume_stopped
+-- name: presumed_stopped
 -- A worker that has been silent for a lease is taken for dead, with all of its code.
+SELECT id FROM fanout_run r WHERE stopping AND NOT EXISTS (
+    SELECT FROM fanout_worker
+    WHERE id = r.claimed_by AND seen_at > now() - make_interval(secs => %(lease)s))
+
+-- name: presume_stopped
 UPDATE fanout_run SET stopping = false
 WHERE id = ANY(ARRAY(
-    SELECT id FROM fanout_run r WHERE stopping AND NOT EXISTS (
-        SELECT FROM fanout_worker
-        WHERE id = r.claimed_by AND seen_at > now() - make_interval(secs => %(lease)s))
+    -- include: presumed_stopped
     FOR NO KEY UPDATE SKIP LOCKED))
 
 -- name: renew

@@ -113,6 +113,8 @@ class Sweeper:
             self.reclaims_from = now + lease
         self.last_contact = now
         self.checked_up_to = among[-1] if len(among) == CHECKED_AT_ONCE else 0
+        if not SQL.column("is_anything_due", bool, among=among, lease=lease)[0]:
+            return
         sweep(
             reclaim=now >= self.reclaims_from,
             stopping_seconds=STOPPING_SECONDS,

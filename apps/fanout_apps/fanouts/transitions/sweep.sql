@@ -1,24 +1,36 @@
 -- name: next_open
 SELECT id FROM fanout_fanout WHERE ended_at IS NULL AND id > %(after)s ORDER BY id LIMIT %(most)s
 
+-- name: is_anything_due
+-- Whether any step of a sweep has work. On most turns none has, and this is all that runs.
+SELECT EXISTS (
+    -- include: presumed_stopped
+) OR EXISTS (
+    -- include: expired
+) OR EXISTS (
+    -- include: trees_to_stop
+) OR EXISTS (
+    -- include: idle_jobs
+) OR EXISTS (
+    -- include: uncounted
+) OR EXISTS (
+    SELECT FROM (
+        -- include: maybe_due
+    ) due, LATERAL (
+        -- include: due_run
+        OFFSET 0
+    ) r
+) OR EXISTS (SELECT FROM fanout_cache_miss WHERE follows) AS is_due
+
 -- name: wake
 -- Puts back runs whose time has come, and parents that were locked when their fan-out ended.
--- Those are looked for above the fan-outs that have just ended, and in `among`.
 WITH due AS MATERIALIZED (
-    (SELECT id FROM fanout_run WHERE wake_at <= now() ORDER BY wake_at LIMIT 10000)
-    UNION SELECT parent_run_id FROM fanout_fanout
-    WHERE parent_run_id IS NOT NULL AND ended_at > now() - interval '2s' AND joined_at IS NULL
-    UNION SELECT r.id FROM unnest(%(among)b::bigint[]) key, LATERAL (
-        SELECT id FROM fanout_run WHERE id BETWEEN RUNS_OF(key) AND waits_for IS NOT NULL OFFSET 0
-    ) r
+    -- include: maybe_due
 ), lanes AS (
     UPDATE fanout_run SET status = 'pending', wait_reason = NULL, wake_at = NULL, waits_for = NULL
     WHERE id = ANY(ARRAY(
         SELECT r.id FROM due, LATERAL (
-            SELECT id FROM fanout_run r
-            WHERE id = due.id AND status = 'waiting' AND (
-                wake_at <= now()
-                OR (SELECT ended_at IS NOT NULL FROM fanout_fanout WHERE uuid = r.waits_for))
+            -- include: due_run
             FOR NO KEY UPDATE SKIP LOCKED
         ) r))
     RETURNING tenant_id, fanout_id, capability_id, position
@@ -27,6 +39,31 @@ SELECT (SELECT count(*) FROM lanes) AS woken, (
     -- include: announce_lanes
 ) AS notices
 
+-- name: maybe_due
+-- Parents are looked for above the fan-outs that have just ended, and in `among`.
+(SELECT id FROM fanout_run WHERE wake_at <= now() ORDER BY wake_at LIMIT 10000)
+UNION SELECT parent_run_id FROM fanout_fanout
+WHERE parent_run_id IS NOT NULL AND ended_at > now() - interval '2s' AND joined_at IS NULL
+UNION SELECT r.id FROM unnest(%(among)b::bigint[]) key, LATERAL (
+    SELECT id FROM fanout_run WHERE id BETWEEN RUNS_OF(key) AND waits_for IS NOT NULL OFFSET 0
+) r
+
+-- name: due_run
+SELECT id FROM fanout_run r
+WHERE id = due.id AND status = 'waiting' AND (
+    wake_at <= now() OR (SELECT ended_at IS NOT NULL FROM fanout_fanout WHERE uuid = r.waits_for))
+
+-- name: uncounted
+SELECT * FROM fanout_fanout f
+WHERE id = ANY(%(among)b::bigint[]) AND ended_at IS NULL AND open_until IS NULL AND coalesce(
+    (SELECT 1 FROM fanout_run WHERE status = 'pending' AND fanout_id = f.id
+     ORDER BY capability_id DESC, position DESC LIMIT 1),
+    (SELECT 1 FROM fanout_run WHERE status = 'running'
+     AND id BETWEEN RUNS_OF(f.id) ORDER BY id DESC LIMIT 1),
+    (SELECT 1 FROM fanout_run WHERE status = 'waiting'
+     AND id BETWEEN RUNS_OF(f.id) ORDER BY id DESC LIMIT 1)
+) IS NULL OFFSET 0
+
 -- name: recount
 -- The backstop: ends a fan-out of `among` that is still open although none of its runs is.
 WITH tally AS (
@@ -34,15 +71,7 @@ WITH tally AS (
         f.total - runs.completed - runs.cancelled - f.failed AS failed,
         runs.cancelled - f.cancelled AS cancelled, 0 AS cached, 0 AS saved_usd
     FROM (
-        SELECT * FROM fanout_fanout f
-        WHERE id = ANY(%(among)b::bigint[]) AND ended_at IS NULL AND open_until IS NULL AND coalesce(
-            (SELECT 1 FROM fanout_run WHERE status = 'pending' AND fanout_id = f.id
-             ORDER BY capability_id DESC, position DESC LIMIT 1),
-            (SELECT 1 FROM fanout_run WHERE status = 'running'
-             AND id BETWEEN RUNS_OF(f.id) ORDER BY id DESC LIMIT 1),
-            (SELECT 1 FROM fanout_run WHERE status = 'waiting'
-             AND id BETWEEN RUNS_OF(f.id) ORDER BY id DESC LIMIT 1)
-        ) IS NULL OFFSET 0
+        -- include: uncounted
     ) f, LATERAL (
         SELECT FROM fanout_fanout WHERE id = f.id FOR NO KEY UPDATE SKIP LOCKED
     ) free, LATERAL (
