@@ -161,6 +161,5 @@ async def _tick(
             heartbeat.stuck and not slots.active
         ):  # it will be gone at once, so it needs no permission
             heartbeat.retiring = True
-        claimer.accepting = not heartbeat.is_leaving
-        claimer.wake.set()
+        claimer.tick(accepting=not heartbeat.is_leaving)
         await asyncio.sleep(TICK_SECONDS)

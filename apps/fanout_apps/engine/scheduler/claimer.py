@@ -56,6 +56,13 @@ class Claimer:
                     return
             await self.wake.wait()
 
+    def tick(self, *, accepting: bool) -> None:
+        """Look again, unless only a notification or the next poll could bring anything."""
+        self.accepting = accepting
+        is_idle = not (self.slots.active or self.source.knows_of_work or self.store.is_remote)
+        if not (accepting and is_idle and time.monotonic() < self._poll_at):
+            self.wake.set()
+
     async def hand_over(self, outcomes: list[Outcome]) -> bool:
         """Settle these and start their successors in one go. If it gives False, settle them."""
         first = self.slots.active.get(outcomes[0][:2])
