@@ -8,6 +8,8 @@ import pytest
 from django.db.models.functions import Now
 
 from fanout_apps.fanouts.models import Capability, Fanout, Run
+from fanout_apps.fanouts.transitions import sweep as sweep_module
+from fanout_apps.fanouts.transitions.settle import Kind
 from fanout_apps.fanouts.transitions.sweep import sweep
 from fanout_platform.db.connections import borrowed_connection, connection_parameters
 from fanout_platform.db.transactions import Lock
@@ -75,3 +77,25 @@ def test_recounts(start, hand):
         assert [each.completed for each in fanouts.all()] == [0, 1]
     sweep()
     assert [each.completed for each in fanouts.all()] == [1, 1]
+
+
+@pytest.mark.parametrize("due", [None, "lease", "stopping", "timer", "deadline", "count", "job"])
+def test_the_sweeper_sweeps_only_if_something_is_due(start, hand, settings, monkeypatch, due):
+    swept = []
+    monkeypatch.setattr(sweep_module, "sweep", lambda **_: swept.append(True))
+    settings.FANOUT_LEASE_SECONDS = 0
+    start(1)
+    claimed = hand.claim(lease=-1 if due == "lease" else 600)
+    fanouts = Fanout.all_tenants
+    if due == "stopping":
+        hand.set_back(claimed, Kind.LOST)
+    elif due == "timer":
+        hand.set_back(claimed, Kind.DEFERRED, delay=1e-6)
+    elif due == "deadline":
+        fanouts.update(deadline=Now())
+    elif due in ("count", "job"):
+        hand.complete(claimed)
+        left_open = {"open_until": Now()} if due == "job" else {"completed": 0}
+        fanouts.update(ended_at=None, **left_open)
+    sweep_module.Sweeper().tick()
+    assert bool(swept) == bool(due)
