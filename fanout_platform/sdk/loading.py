@@ -14,6 +14,7 @@ from pathlib import Path
 from fanout_platform.errors import FanoutError
 from fanout_platform.observability.masking import mask
 from fanout_platform.sdk.capabilities import Capability, declared
+from fanout_platform.sdk.sources import forget_parsed
 
 OUR_PACKAGES = ("fanout_platform.", "fanout_apps.")
 
@@ -35,6 +36,7 @@ def load_capabilities(sources: Iterable[str]) -> dict[str, Capability]:
     for source in list(files)[:-1]:  # a later file may have changed what their imports find
         with loading(source):
             _refuse_clashes(files[source], folders)
+    forget_parsed()
     by_name: dict[str, Capability] = {}
     for each in declared:
         first, second = _declared_at(by_name.setdefault(each.name, each)), _declared_at(each)

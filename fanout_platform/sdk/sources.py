@@ -11,7 +11,7 @@ import sys
 import sysconfig
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import NamedTuple
@@ -108,12 +108,12 @@ class Sources:
             statements = statements + module.changes.get(name, [])
         for statement in statements:
             if self._is_new((path, statement)):
-                self.texts.append(ast.unparse(statement))
+                self.texts.append(_text_of(statement))
                 self._follow_uses(path, statement)
 
     def _follow_uses(self, path: Path, node: ast.AST) -> None:
-        inner_imports = list(_imports(ast.walk(node)))
-        for dotted in _uses(node, frozenset()):
+        uses, inner_imports = _needs(node)
+        for dotted in uses:
             origins = [origin for name, origin in inner_imports if name == dotted[0]]
             for origin in origins:
                 self._follow_import(path, origin, dotted[1:])
@@ -163,7 +163,20 @@ class Sources:
         return is_new
 
 
-_parsed = lru_cache(64)(Module)
+# The capabilities of one project mostly lead to the same code.
+_parsed, _text_of = cache(Module), cache(ast.unparse)
+
+
+@cache
+def _needs(node: ast.AST) -> tuple[list[Dotted], list[tuple[str, Import]]]:
+    """The names that it uses, and the imports inside it."""
+    return list(dict.fromkeys(_uses(node, frozenset()))), list(_imports(ast.walk(node)))
+
+
+def forget_parsed() -> None:
+    """Free the memory, once all capabilities are declared."""
+    for each in (_parsed, _text_of, _needs):
+        each.cache_clear()
 
 
 def is_declaration(decorator: ast.expr) -> bool:
