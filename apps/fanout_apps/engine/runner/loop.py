@@ -97,7 +97,9 @@ class ReleasingThreads(ThreadPoolExecutor):
 class SharedThread(ThreadPoolExecutor):
     """Runs `sync_to_async` calls. Each first closes dead connections, so that it gets new ones."""
 
-    is_connected = False
+    def __init__(self, on_connect: Callable[[], object]) -> None:
+        super().__init__(1, "shared")
+        self.is_connected, self._on_connect = False, on_connect
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         def call() -> T:
@@ -109,7 +111,10 @@ class SharedThread(ThreadPoolExecutor):
                 return fn(*args, **kwargs)
             finally:
                 opened = db.connections.all(initialized_only=True)
+                was_connected = self.is_connected
                 self.is_connected = any(each.connection for each in opened)
+                if self.is_connected and not was_connected:
+                    self._on_connect()
 
         return super().submit(call)
 
@@ -133,8 +138,11 @@ async def release_shared_connections(slots: Slots) -> None:
             if connection.connection and not (slots.active and connection.is_usable()):
                 connection.close()
 
-    SyncToAsync.single_thread_executor = shared = SharedThread(1, "shared")
-    while True:
-        await asyncio.sleep(RELEASE_SECONDS)
-        if shared.is_connected:
+    connected, loop = asyncio.Event(), asyncio.get_running_loop()
+    shared = SharedThread(partial(loop.call_soon_threadsafe, connected.set))
+    SyncToAsync.single_thread_executor = shared
+    while await connected.wait():
+        connected.clear()
+        while shared.is_connected:
+            await asyncio.sleep(RELEASE_SECONDS)
             await sync_to_async(release)()

@@ -19,7 +19,7 @@ from fanout_apps.engine.runner.attempt import Attempt
 from fanout_apps.engine.runner.slots import Slots
 from fanout_apps.engine.runner.subprocesses import kill_all
 
-LOOK_SECONDS, IDLE_SECONDS = 0.025, 0.3
+LOOK_SECONDS, IDLE_SECONDS = 0.025, 0.8
 LATE_SECONDS = TICK_SECONDS + 0.05  # the loop is late if two beats are further apart than this
 INTERRUPT_EVERY_SECONDS = 0.5
 # A late loop that runs no attempt may just be waiting for the GIL. After this long, it is stuck.
