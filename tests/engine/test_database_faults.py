@@ -80,3 +80,10 @@ def test_a_worker_whose_replies_are_lost_does_everything_once(
     parent, lost = losing('"nested"', "client", journal.tasks("parent", tasks=nested))
     assert (parent.output, lost) == (["nested"], [])
     assert Fanout.all_tenants.filter(depth=2).count() == 1
+
+    # The successor is claimed with the first outcome, and must not keep the window's one place.
+    pair = journal.tasks("gated", seconds=0) + journal.tasks("gated", seconds=0, a="successor")
+    proxy.lose_reply("successor", sent_by="server")
+    runs = outcomes(started := client.dispatch(pair, max_parallel=1))
+    assert [run.status for run in runs] == ["completed"] * 2
+    assert ("successor" in proxy.lost, setbacks(started)) == (True, ["unstarted"])
