@@ -124,12 +124,10 @@ class Metered(WrapperModel):
 
     async def _has_budget(self) -> bool:
         state = state_of(self._ctx)
-        if time.monotonic() < state.unlimited_until:
-            return False
-        if await self._ctx.backend.aappend(BudgetLeft()) is not None:
-            return True
-        state.unlimited_until = time.monotonic() + UNLIMITED_SECONDS
-        return False
+        if not state.has_budget and time.monotonic() >= state.unlimited_until:
+            state.has_budget = await self._ctx.backend.aappend(BudgetLeft()) is not None
+            state.unlimited_until = time.monotonic() + UNLIMITED_SECONDS
+        return state.has_budget
 
     async def _charge(
         self,

@@ -45,6 +45,7 @@ class AttemptState:
     alike: dict[str, Alike] = field(default_factory=dict)  # by key
     insides: dict[int, tuple[Any, str]] = field(default_factory=dict)  # as they were first seen
     taken: dict[tuple[str, int], object] = field(default_factory=dict)
+    has_budget: bool = False
     unlimited_until: float = 0  # no budget was above the run when it last asked
 
     def take(self, key: str) -> int:

@@ -94,13 +94,6 @@ class Ledger:
     """The budgets above some runs, with all that is reserved in their trees, which are locked."""
 
     def __init__(self, asks: list[Ask]) -> None:
-        runs = {run for each in asks for run in each.journal.lineage}
-        self.meters = {each.run_id: each for each in Meter.all_tenants.filter(run__in=runs)}
-        self.spent = _spent(
-            [run for run, meter in self.meters.items() if meter.max_cost_usd is not None]
-        )
-        capped = Fanout.all_tenants.filter(id__in=set(map(ids.fanout_key_of, runs)))
-        self.capped = capped.exclude(max_cost_usd=None).in_bulk()
         # What is reserved at and below each run, and each fan-out.
         self.by_run: defaultdict[int, Reserved] = defaultdict(Reserved)
         self.by_fanout: defaultdict[int, Reserved] = defaultdict(Reserved)
@@ -113,6 +106,14 @@ class Ledger:
             "lineage", "cost_usd", ExpressionWrapper(is_live, BooleanField())
         ):
             self._count(*row)
+        # Spend is read last. A user's agent reports it and then releases, under no lock.
+        runs = {run for each in asks for run in each.journal.lineage}
+        self.meters = {each.run_id: each for each in Meter.all_tenants.filter(run__in=runs)}
+        self.spent = _spent(
+            [run for run, meter in self.meters.items() if meter.max_cost_usd is not None]
+        )
+        capped = Fanout.all_tenants.filter(id__in=set(map(ids.fanout_key_of, runs)))
+        self.capped = capped.exclude(max_cost_usd=None).in_bulk()
 
     def answer(self, ask: Ask) -> int | FanoutError | None:
         try:
