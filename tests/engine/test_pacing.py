@@ -166,3 +166,17 @@ def test_a_full_limit_holds_up_no_other_lane_while_places_keep_coming_free(neste
 
     asyncio.run(claim_in_rounds())
     assert claimed == [([3], 9)]
+
+
+@pytest.mark.parametrize(
+    ("key", "priority", "successor"), [("a", 0, 2), ("b", 0, None), ("a", -1, None)]
+)
+def test_a_place_is_handed_over_only_to_the_lane_whose_turn_it_is(key, priority, successor):
+    picker = picker_of("a", key)
+    picker.taker.isolated = False
+    picker.limited.capped = picker.limited.capabilities = {1, 2}
+    picker.lanes.add(Lane(1, 2, 2, 2), 0, priority)
+    picker.lanes.add(Lane(1, 1, 1, 1), 1)
+    ended = SimpleNamespace(tenant_id=1, fanout_id=1, capability_id=1, root_id=1, has_window=False)
+    offer = picker._next_in_line(ended, [None])
+    assert (offer and offer.lane.fanout) == successor

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from fanout_apps.engine.scheduler.lanes import Hints, Lanes, Taken
 from fanout_apps.engine.scheduler.lookups import Looker, LookupPicker, LookupStore
+from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.transitions.claim import (
     Claimed,
     Hint,
@@ -173,7 +174,7 @@ class Picker:
         self, completions: Sequence[Completion], lane: Claimed, vacate: Callable[[], None], /
     ) -> bool:
         """It may run while a claim is under way, so it takes no hints and forgets no lane."""
-        if not (offer := self._next_in_line(lane, len(completions))):
+        if not (offer := self._next_in_line(lane, completions)):
             return False
         row = await self.store.hand_over(completions, offer, list(self.limit_keys))
         vacate()
@@ -187,10 +188,12 @@ class Picker:
         self.taker.wake.set()
         return True
 
-    def _next_in_line(self, ended: Claimed, places: int) -> Offer | None:
+    def _next_in_line(self, ended: Claimed, completions: Sequence[Completion]) -> Offer | None:
         """The lane that waits for the places of these runs, if the next slot would be its own."""
         is_capped = ended.capability_id in self.limited.capped
-        if not (is_capped or ended.has_window) or self.taker.isolated or not self.taker.accepting:
+        # Where several windows move at once, one claim for them all costs less.
+        has_window = ended.has_window and ids.fanout_key_of(completions[-1].run) == ended.fanout_id
+        if not (is_capped or has_window) or self.taker.isolated or not self.taker.accepting:
             return None
         own = _lane_of(ended)
         if self.lanes.outranks(own.tenant, own.root):  # its tree's next work is looked for first
@@ -204,9 +207,9 @@ class Picker:
             lane, floor, _ = offers[0]
             is_waiting = shares_the_cap(lane)
         else:  # a lane is forgotten while its window is full
-            lane, floor, is_waiting = own, ended.last_position + 1, ended.has_window
+            lane, floor, is_waiting = own, ended.last_position + 1, has_window
         if is_waiting and self.taker.wants(lane.capability):
-            return self._trim([Offer(lane, floor, places)])[0]
+            return self._trim([Offer(lane, floor, len(completions))])[0]
         return None
 
     def _take_hints(self) -> None:
