@@ -78,7 +78,8 @@ class Mapped(Aggregate, Generic[Output]):
 
     @classmethod
     def of(cls, reply: Aggregate, ending: Ending) -> "Mapped[Any]":
-        mapped = cls.model_construct(reply.model_fields_set, **vars(reply))
+        mapped = cls.__new__(cls)
+        mapped.__setstate__(reply.__getstate__())
         object.__setattr__(mapped, "_ending", ending)
         return mapped
 
