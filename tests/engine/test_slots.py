@@ -1,4 +1,4 @@
-"""The order in which a process stops an attempt's code."""
+"""How a process counts its slots, and the order in which it stops an attempt's code."""
 
 import asyncio
 import subprocess
@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from types import SimpleNamespace
 
 from fanout_apps.engine.runner import ownership, slots
 from fanout_apps.engine.runner.attempt import Attempt
@@ -40,3 +41,20 @@ def test_a_thread_whose_program_is_killed_starts_no_other(monkeypatch):
     eventually(lambda: sys._current_frames()[thread.ident].f_code.co_name == "_try_wait")
     asyncio.run(stop_it())
     assert (thread.is_alive(), went_on) == (False, [])
+
+
+def test_a_lent_slot_is_free_once_whenever_its_attempt_is_released():
+    lane = SimpleNamespace(tenant_id=1)
+
+    async def free_at_each_step():
+        held = slots.Slots([0] * 3, Counter(), lambda: None)
+        for run in range(3):
+            held.active[run, 1] = Attempt(run, 1, 0, "0", None, None, lane, None, deadline=0)
+            held.active[run, 1].executing, held.active[run, 1].reported = False, True
+        held.release([(0, 1)])  # it was fenced before its outcome was sent
+        held.lend([(0, 1), (1, 1)])
+        before = held.free
+        held.release([(0, 1), (1, 1)])
+        return before, held.free
+
+    assert asyncio.run(free_at_each_step()) == (2, 2)

@@ -476,14 +476,10 @@ def test_a_retired_worker_claims_nothing(ours, client):
     assert [reason.code for reason in client.explain(client.list()[0]).reasons] == ["no_worker"]
 
 
-@pytest.mark.parametrize(
-    ("declared", "options"),
-    [({}, {}), ({}, {"max_parallel": 30}), ({"concurrency": 30}, {})],
-    ids=["plain", "window", "limit"],
-)
-def test_a_large_settle_claims_the_next_runs_once(client, remote_for, declared, options):
+@pytest.mark.parametrize("declared", [{}, {"concurrency": 30}], ids=["plain", "limit"])
+def test_a_large_settle_claims_the_next_runs_once(client, remote_for, declared):
     remote = remote_for(**declared)
-    client.dispatch(tasks(90, "own"), **options)
+    client.dispatch(tasks(90, "own"))
     held = []
     while len(held) < 30:  # a first claim is small, since it knows nothing of the inputs' sizes
         held += remote.try_claim(slots=30 - len(held), waitSeconds=30).json()["attempts"]

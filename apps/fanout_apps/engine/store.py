@@ -119,6 +119,9 @@ class Source(Protocol):
         `lane` is the first one's. `vacate` frees their slots, just before the successors start.
         """
 
+    def may_claim_ahead(self, outcomes: int, /) -> bool:
+        """Whether to claim for the slots of this many outcomes while they are being stored."""
+
     def on_room(self) -> None:
         """A slot has come free."""
 

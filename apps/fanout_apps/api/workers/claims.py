@@ -25,7 +25,6 @@ from fanout_platform.errors import Conflict
 from fanout_platform.sdk.outcomes import Parked
 
 REPLY_CHARS = 16 * payloads.MB  # a reply aims below this: a claim's, by the inputs of the last
-MANY_OUTCOMES = 25
 
 
 @dataclass
@@ -81,12 +80,6 @@ class Session:
     @property
     def is_claiming(self) -> bool:
         return self._turn.locked()
-
-    def may_claim_early(self, outcomes: int) -> bool:
-        """Whether to claim while this many are being stored. Under a limit or a priority, what
-        should start next depends on them. A few are stored too quickly to gain from it."""
-        is_plain = not (self.worker.is_limited or self.picker.lanes.priorities)
-        return outcomes >= MANY_OUTCOMES and is_plain and not self.is_claiming
 
     async def claim(
         self, request: Wanted, cutoff: Cutoff, number: int, deadline: float

@@ -242,15 +242,19 @@ async def settle(call: Call, request: workers.SettleRequest) -> str:
         if left := [*stopped, *(each.run for each in outcomes.values())]:
             await desk.release(worker, left)
 
-    # The claim need not wait for the write, if it has other runs to take meanwhile.
+    async def claim_next() -> str | None:
+        if not request.claim or desk.session(worker).is_claiming:
+            return None
+        return await _claim(call, worker, request.claim)
+
     writing, claimed = asyncio.create_task(write()), None
     try:
-        if request.claim and desk.session(worker).may_claim_early(len(outcomes)):
-            claimed = await _claim(call, worker, request.claim)
+        if request.claim and desk.session(worker).picker.may_claim_ahead(len(outcomes)):
+            claimed = await claim_next()
     finally:
         await writing
-    if request.claim and claimed in (None, NOTHING) and not desk.session(worker).is_claiming:
-        claimed = await _claim(call, worker, request.claim)
+    if claimed in (None, NOTHING):  # the outcomes may have made room under a limit
+        claimed = await claim_next()
     return f'{reply.removesuffix("}")},"claimed":{claimed}}}' if claimed else reply
 
 

@@ -55,6 +55,10 @@ class LongPoller:
         """Any settle may claim, as below."""
         return False
 
+    def may_claim_ahead(self, _: int) -> bool:
+        """The server does."""
+        return False
+
     def on_room(self) -> None:
         self._taker.wake.set()
 

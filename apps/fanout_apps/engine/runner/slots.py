@@ -28,7 +28,8 @@ def timed_out_after(seconds: float) -> str:
 
 
 class Slots:
-    """A slot is taken from the claim until the outcome is stored and the code has stopped."""
+    """A slot is taken from the claim until the code has stopped, and the outcome is stored or the
+    slot is lent."""
 
     def __init__(
         self, executing: MutableSequence[int], by_tenant: Counter[int], on_free: Callable[[], None]
@@ -37,6 +38,7 @@ class Slots:
         self._executing, self._vacant = executing, list(range(self.size))  # see Heartbeat
         self.active: dict[tuple[int, int], Attempt] = {}
         self.stopping: dict[Attempt, float] = {}  # since when
+        self._lent: set[tuple[int, int]] = set()
         self._forced: set[Attempt] = set()
         self.outcomes: list[Outcome] = []
         self.released: list[tuple[int, Claimed]] = []  # runs and their lanes, for the claimer
@@ -49,7 +51,7 @@ class Slots:
 
     @property
     def free(self) -> int:
-        return max(self.size - len(self.active) - len(self.stopping), 0)
+        return max(self.size - len(self.active) + len(self._lent) - len(self.stopping), 0)
 
     @property
     def is_stuck(self) -> bool:
@@ -91,6 +93,10 @@ class Slots:
         else:
             self._threads.submit(attempt)
 
+    def lend(self, keys: Iterable[tuple[int, int]]) -> None:
+        """Count these attempts' slots as free already, while their outcomes are being stored."""
+        self._lent = self.active.keys() & keys
+
     def release(self, keys: Iterable[tuple[int, int]]) -> None:
         """Free the slots of attempts that the database no longer has as running."""
         self.vacate(keys)
@@ -100,6 +106,7 @@ class Slots:
         """Release them, and tell nobody."""
         for key in keys:
             if attempt := self.active.pop(key, None):
+                self._lent.discard(key)
                 self.by_tenant[attempt.lane.tenant_id] -= 1
                 self.released.append((attempt.run, attempt.lane))
                 if not attempt.reported:

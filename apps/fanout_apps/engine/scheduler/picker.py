@@ -24,7 +24,7 @@ from fanout_apps.fanouts.transitions.settle import Completion
 from fanout_platform.contracts.limits import LARGEST_CLAIM
 
 POLL_SECONDS = 0.5
-MANY_LANES = 1000
+MANY_LANES, MANY_OUTCOMES = 1000, 25
 
 
 class Taker(Protocol):
@@ -126,6 +126,11 @@ class Picker:
         if lane.capability in self.limit_keys:
             self._hints.add(lane, floor, priority)
             self.taker.wake.set()
+
+    def may_claim_ahead(self, outcomes: int) -> bool:
+        """A few are stored too quickly to gain from it. With priorities, outcomes can bring the
+        work that should get their slots."""
+        return outcomes >= MANY_OUTCOMES and not self.lanes.priorities
 
     def on_room(self) -> None:
         self.limited.forget_what_was_full()

@@ -22,6 +22,7 @@ async def settle_forever(claimer: Claimer) -> None:
         outcomes, slots.outcomes = slots.outcomes, []
         for batch in in_batches(outcomes):
             if not await claimer.hand_over(batch):
+                claimer.claim_ahead_of(batch)
                 await _settle(batch, claimer.store)
                 slots.release(each[:2] for each in batch)
 
