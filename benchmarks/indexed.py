@@ -49,7 +49,7 @@ def drain(consumer):
     assert consumer not in outbox.lag(), "some rows failed"
 
 
-def pairs(name="recall_pairs.tsv"):
+def pairs(name="recall_tuning.tsv"):
     """Model-labelled. A query with no summary has no answer."""
     with Path(__file__).with_name(name).open(encoding="utf-8") as file:
         return list(csv.DictReader(file, delimiter="\t", restval=""))

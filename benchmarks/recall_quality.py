@@ -1,17 +1,22 @@
 """How well `recall` finds paraphrases and exact names, with the model that is configured.
 
-The ranking's constants were chosen on recall_pairs.tsv. recall_held_out.tsv only judges them.
+The model and the ranking were chosen on recall_tuning.tsv. recall_held_out.tsv only judges them.
+Each set in a file has its own tenant, since one set answers some of another's questions.
+
+Usage: python benchmarks/recall_quality.py [recall_held_out.tsv]
 """
 
 import random
+import sys
 import time
+from itertools import groupby
 
 from indexed import complete, drain, pairs
 from installed import scratch_home
 
 from fanout_platform import Client
 
-THRESHOLDS = (0.63, None, 0.7, 0.75)  # None is the default
+THRESHOLDS = (0.63, None, 0.68, 0.7)  # None is the default
 LOOK_ALIKES, ASKED = 150, 50  # of each kind
 FOLDERS = ("src", "lib", "app", "tests", "billing", "auth", "api", "core")
 FILES = ("models.py", "views.py", "utils.py", "client.py", "index.ts")
@@ -79,7 +84,7 @@ if __name__ == "__main__":
         from fanout_apps.recall.embedding import embed
 
         embed(["Load the model."])
-        for number, file in enumerate(["recall_pairs.tsv", "recall_held_out.tsv"]):
-            print(file)
-            paraphrases(f"bench/set{number}", pairs(file))
+        for name, rows in groupby(pairs(*sys.argv[1:]), lambda row: row.get("set", "1")):
+            print(f"Set {name}")
+            paraphrases(f"bench/set{name}", list(rows))
         exact_names()

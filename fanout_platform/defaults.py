@@ -14,7 +14,7 @@ TEMPLATE_FOLDERS = [_package / "templates", _package.parent / "templates"]
 FANOUT_DATABASE = os.environ.get("FANOUT_DATABASE") or "default"
 FANOUT_LEASE_SECONDS = number("FANOUT_LEASE_SECONDS", 10, least=1)
 FANOUT_DRAIN_SECONDS = number("FANOUT_DRAIN_SECONDS", 30, least=0)
-FANOUT_EMBEDDING_MODEL = os.environ.get("FANOUT_EMBEDDING_MODEL") or "Xenova/all-MiniLM-L6-v2"
+FANOUT_EMBEDDING_MODEL = os.environ.get("FANOUT_EMBEDDING_MODEL")
 FANOUT_EMBEDDING_URL = os.environ.get("FANOUT_EMBEDDING_URL")
 FANOUT_EMBEDDING_API_KEY = os.environ.get("FANOUT_EMBEDDING_API_KEY")
 FANOUT_NEO4J_URL = os.environ.get("FANOUT_NEO4J_URL")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fanout_apps.fanouts import ids, outbox
 from fanout_apps.fanouts.models import Capability, Fanout, Outbox
-from fanout_apps.recall import indexing, searching, spaces
+from fanout_apps.recall import indexing, searching, spaces, words
 from fanout_apps.recall.models import Embedding, Recallable, Space, Terms
 from fanout_platform.db.connections import borrowed_connection
 from fanout_platform.db.statements import query
@@ -63,7 +63,7 @@ from fanout_platform import Client
 assert Client.local("acme/prod").recall("anything").wire() == {"hits": [], "context": ""}
 from fanout_apps.engine import indexer
 indexer.indexing.index([1]), indexer.projection.project([1])
-print(*{"fastembed", "onnxruntime", "numpy", "neo4j", "neomodel"} & set(sys.modules))
+print(*{"fastembed", "onnx", "onnxruntime", "numpy", "neo4j", "neomodel"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
@@ -233,12 +233,13 @@ def test_a_vector_that_is_being_forgotten_is_not_relied_on(client, tenant, endpo
     assert [hit.run_id for hit in client.recall("shared").hits] == [new.run_id]
 
 
-def test_similar_gives_other_runs_without_the_model(client, tenant, endpoint, drain):
+def test_similar_gives_other_runs_without_the_model(client, tenant, endpoint, drain, monkeypatch):
     own, near = note(client, "red green blue"), note(client, "red green pink")
     note(client, "one two three")
     assert searching.similar(tenant.id, key_of(own)) == []
     drain("recall")
     endpoint.status = 503
+    monkeypatch.delattr(words, "look_up")
     assert [hit.run_id for hit in searching.similar(tenant.id, key_of(own))] == [near.run_id]
     assert searching.similar(tenant.id + 1, key_of(own)) == []
 

@@ -13,7 +13,7 @@ from fanout_apps.fanouts import outbox
 from fanout_apps.fanouts.models import Outbox
 from fanout_apps.fanouts.statements import database_time
 from fanout_apps.graph import projection, store
-from fanout_apps.recall import indexing
+from fanout_apps.recall import indexing, upgrading
 from fanout_apps.tenants.models import Tenant
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def run() -> None:
 
 def _serve(name: str, stop: threading.Event) -> None:
     handle, keys = CONSUMERS[name]
-    before = projection.fill_gap if name == GRAPH else None
+    before = projection.fill_gap if name == GRAPH else upgrading.Watch()
     outbox.serve(name, handle, stop, keys=keys, before=before)
 
 

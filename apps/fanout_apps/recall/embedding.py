@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,17 +18,29 @@ if TYPE_CHECKING:
     import httpx2
     from fastembed import TextEmbedding
 
+    from fanout_apps.recall.default_model import DefaultModel
+
 Vector = list[float]
 
+DEFAULT = "all-mpnet-base-v2+granite-embedding-small-english-r2"
+FORMER_DEFAULT = "Xenova/all-MiniLM-L6-v2"  # that of 0.1.0
+UNRELATED = {DEFAULT: 0.39}  # the mean cosine of unrelated texts, where it is not 0
 TEXTS_PER_CALL = 32
 ENDPOINT_SECONDS = 30
 
 _loading = threading.Lock()
 
 
-def embed(texts: Sequence[str]) -> list[Vector]:
-    """One vector for each text, in order."""
-    ask = _ask_endpoint if settings.FANOUT_EMBEDDING_URL else _run_model
+def current_model() -> str:
+    # No endpoint serves the default, and one that ignores the name has its vectors under the other.
+    unnamed = FORMER_DEFAULT if settings.FANOUT_EMBEDDING_URL else DEFAULT
+    return settings.FANOUT_EMBEDDING_MODEL or unnamed
+
+
+def embed(texts: Sequence[str], model: str | None = None) -> list[Vector]:
+    """One vector for each text, in order. Only a local model can be other than the current one."""
+    local = partial(_run_model, model or current_model())
+    ask = _ask_endpoint if settings.FANOUT_EMBEDDING_URL else local
     # A call costs as much as if every text were as long as its longest.
     by_length = sorted(texts, key=len)
     vectors: dict[str, Vector] = {}
@@ -38,14 +50,29 @@ def embed(texts: Sequence[str]) -> list[Vector]:
     return [vectors[text] for text in texts]
 
 
-def _run_model(texts: list[str]) -> list[Vector]:
+def _run_model(name: str, texts: list[str]) -> list[Vector]:
     with _loading:
-        model = _local_model(settings.FANOUT_EMBEDDING_MODEL)
+        model = _local_model(name)
     return [_unit(vector.tolist()) for vector in model.embed(texts)]
 
 
 @cache
-def _local_model(name: str) -> "TextEmbedding":
+def _local_model(name: str) -> "DefaultModel | TextEmbedding":
+    try:
+        return _load(name, home.cache() / "models")
+    except Exception as error:
+        raise Unavailable(
+            "embedder_unavailable",
+            f"The embedding model {name} cannot be loaded: {clip(mask(str(error)))} Check "
+            "FANOUT_EMBEDDING_MODEL and the way to Hugging Face, or set FANOUT_EMBEDDING_URL.",
+        ) from error
+
+
+def _load(name: str, downloads: Path) -> "DefaultModel | TextEmbedding":
+    if name == DEFAULT:
+        from fanout_apps.recall.default_model import DefaultModel
+
+        return DefaultModel(downloads)
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
 
@@ -53,14 +80,7 @@ def _local_model(name: str) -> "TextEmbedding":
     if name.lower() not in known:  # its own output gives the dimensions
         TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=0)
     folder = name if Path(name).is_absolute() else None
-    try:
-        return TextEmbedding(name, str(home.cache() / "models"), 1, specific_model_path=folder)
-    except Exception as error:
-        raise Unavailable(
-            "embedder_unavailable",
-            f"The embedding model {name} cannot be loaded: {clip(mask(str(error)))} Check "
-            "FANOUT_EMBEDDING_MODEL and the way to Hugging Face, or set FANOUT_EMBEDDING_URL.",
-        ) from error
+    return TextEmbedding(name, str(downloads), 1, specific_model_path=folder)
 
 
 def _ask_endpoint(texts: list[str]) -> list[Vector]:
@@ -81,7 +101,7 @@ def _post(texts: list[str]) -> list[Vector]:
         response = _http().post(
             f"{url.rstrip('/')}/embeddings",
             headers={"Authorization": f"Bearer {key}"} if key else {},
-            json={"model": settings.FANOUT_EMBEDDING_MODEL, "input": texts},
+            json={"model": current_model(), "input": texts},
         )
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise _endpoint_failed(f"cannot be reached ({type(error).__name__})", busy=True) from error

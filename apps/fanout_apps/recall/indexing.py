@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from uuid import UUID
 
-from django.conf import settings
 from django.db.models import QuerySet
 
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Run
 from fanout_apps.recall import spaces, words
-from fanout_apps.recall.embedding import Vector, embed
+from fanout_apps.recall.embedding import Vector, current_model, embed
 from fanout_apps.recall.models import Embedding, Recallable, Space, Terms
 from fanout_apps.tenants.scope import tenant_scope
 from fanout_platform.db.connections import borrowed_connection
@@ -77,7 +76,7 @@ def _store(tenant_id: int, runs: QuerySet[Run], vectors: dict[str, Vector]) -> l
 def _add(tenant_id: int, vectors: dict[UUID, Vector]) -> Space:
     sample = next(iter(vectors.values()))
     space, _ = Space.objects.get_or_create(
-        model=settings.FANOUT_EMBEDDING_MODEL, defaults={"dimensions": len(sample)}
+        model=current_model(), defaults={"dimensions": len(sample)}
     )
     for vector in vectors.values():
         spaces.check_fits(space, vector)
@@ -106,5 +105,5 @@ def forget_tenant(tenant_id: int) -> None:
 
 def forget_other_models(tenant_id: int) -> None:
     with tenant_scope(tenant_id):
-        for space in Space.objects.exclude(model=settings.FANOUT_EMBEDDING_MODEL):
+        for space in Space.objects.exclude(id__in=[each.id for each in spaces.in_use()]):
             spaces.drop(space)

@@ -10,10 +10,11 @@ from fanout_platform.db.fields import ArrayField
 
 
 class Space(TenantOwned):
-    """One tenant's vectors from one model. A search never leaves its space."""
+    """One tenant's vectors from one model."""
 
     model = models.TextField()
     dimensions = models.IntegerField()
+    superseded = models.BooleanField(db_default=False)  # see upgrading.py
 
     class Meta:
         db_table = "fanout_recall_space"

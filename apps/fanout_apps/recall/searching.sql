@@ -13,7 +13,7 @@ ORDER BY d.rank, r.id DESC LIMIT %(limit)s
 
 -- name: candidates
 -- A summary that an earlier version indexed has no terms until the indexer gets to it.
-SELECT wanted.digest, e.cosine, coalesce(
+SELECT wanted.digest, (e.cosine - %(unrelated)s) / (1 - %(unrelated)s) AS meaning, coalesce(
     (SELECT terms FROM fanout_recall_terms WHERE tenant_id = %(tenant)s AND digest = wanted.digest), '{}'
 ) AS terms
 FROM unnest(%(digests)s::uuid[]) wanted(digest), LATERAL (

@@ -4,12 +4,12 @@ An index shared between tenants would lose a small tenant's hits among a large o
 """
 
 from contextlib import AbstractContextManager
+from typing import NamedTuple
 from uuid import UUID
 
-from django.conf import settings
 from pgvector import HalfVector
 
-from fanout_apps.recall.embedding import Vector
+from fanout_apps.recall.embedding import DEFAULT, FORMER_DEFAULT, Vector, current_model
 from fanout_apps.recall.models import Embedding, Space
 from fanout_platform.db.statements import query
 from fanout_platform.db.transactions import Lock, locked
@@ -35,13 +35,35 @@ SELECT set_config('hnsw.ef_search', %s, true) AS candidates,
 """
 
 
+class Probe(NamedTuple):
+    """A vector to search a space with, as PostgreSQL reads it."""
+
+    space: Space
+    vector: str
+
+    @classmethod
+    def of(cls, space: Space, vector: Vector) -> "Probe":
+        check_fits(space, vector)
+        return cls(space, HalfVector(vector).to_text())
+
+
 def writing(tenant_id: int) -> AbstractContextManager[None]:
     """Keeps a vector from being deleted as unused while a run is being pointed to it."""
     return locked((Lock.RECALL, tenant_id))
 
 
 def current_space() -> Space | None:
-    return Space.objects.filter(model=settings.FANOUT_EMBEDDING_MODEL).first()
+    return Space.objects.filter(model=current_model()).first()
+
+
+def in_use() -> list[Space]:
+    """The spaces that a search reads, with the current one last. See upgrading.py for the other."""
+    by_model = {space.model: space for space in Space.objects.all()}
+    current = by_model.get(model := current_model())
+    former = by_model.get(FORMER_DEFAULT) if model == DEFAULT else None
+    if current and former and former.superseded:
+        return [current]
+    return [space for space in (former, current) if space]
 
 
 def check_fits(space: Space, vector: Vector) -> None:
@@ -53,11 +75,10 @@ def check_fits(space: Space, vector: Vector) -> None:
         )
 
 
-def nearest(space: Space, vector: Vector, limit: int) -> list[UUID]:
+def nearest(probe: Probe, limit: int) -> list[UUID]:
     """The digests of the closest summaries. Call it in a transaction."""
-    check_fits(space, vector)
     query(TUNE_SEARCH, [str(CANDIDATES)])
-    rows = query(NEAREST.format(space=space), [HalfVector(vector).to_text(), limit])
+    rows = query(NEAREST.format(space=probe.space), [probe.vector, limit])
     return [row.digest for row in rows]
 
 

@@ -2,7 +2,7 @@ import django.contrib.postgres.fields
 import django.db.models.deletion
 from django.db import migrations, models
 
-# The indexer gives the summaries that are already there their terms, and embeds none again.
+# The indexer gives the summaries that are already there their terms.
 QUEUE_INDEXED_RUNS = """
 INSERT INTO fanout_outbox (tenant_id, consumer, keys)
 SELECT tenant_id, 'recall', array_agg(run_id)
@@ -58,7 +58,13 @@ class Migration(migrations.Migration):
                 # With fastupdate, every probe would read through a list of pending entries.
                 "CREATE INDEX terms_held ON fanout_recall_terms USING gin (terms) WITH (fastupdate = off)",
                 QUEUE_INDEXED_RUNS,
+                # A vector of over 2 kB would be moved out of its row, and be slow to read.
+                "ALTER TABLE fanout_recall_embedding SET (toast_tuple_target = 8160)",
             ],
             reverse_sql=migrations.RunSQL.noop,
+        ),
+        # Last, since its lock stops every search until the commit.
+        migrations.AddField(
+            model_name="space", name="superseded", field=models.BooleanField(db_default=False)
         ),
     ]
