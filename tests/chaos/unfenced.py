@@ -4,5 +4,6 @@ from fanout_apps.fanouts.statements import SQL
 
 FENCE = "(r.attempts, r.status) IS NOT DISTINCT FROM (done.attempt, 'running')"
 
-assert FENCE in SQL["complete"], "the statement has changed, so this must too"
-SQL._statements["complete"] = SQL["complete"].replace(FENCE, "r.status = 'running'")
+for name in ("complete", "hand_over"):
+    assert FENCE in SQL[name], "the statement has changed, so this must too"
+    SQL._statements[name] = SQL[name].replace(FENCE, "r.status = 'running'")

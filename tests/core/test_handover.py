@@ -4,13 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.catalog import publish
 from fanout_apps.fanouts.models import Capability, Run
-from fanout_apps.fanouts.transitions import claim, handover
-from fanout_apps.fanouts.transitions.settle import Completion, Kind
+from fanout_apps.fanouts.transitions.settle import Kind
 from fanout_platform.sdk.capabilities import declared
-from tests.support.by_hand import tasks
+from tests.support.by_hand import indexes, run_of, tasks
 
 
 def declare(**options):
@@ -23,14 +21,9 @@ def hand_over(hand):
     """Completes the attempts, and gives the indexes of the runs that start in a lane."""
 
     def run(attempts, lane=None, served=None):
-        ended = Run.all_tenants.get(id=attempts[0].run)
-        own = ended.tenant_id, ended.fanout_id, ended.capability_id, ended.fanout_id
-        offer = claim.Offer(claim.Lane(*(lane or own)[:4]), 0, 100)
-        done = [Completion(*each, '"done"', "done") for each in attempts]
-        query = handover.hand_over(hand.claimant, done, offer, served or hand.row.capability_ids)
-        row = query.run()[0].successors
-        assert not Run.all_tenants.filter(id=ended.id, status="running").exists()
-        return sorted(map(ids.index_of, row.keys)) if row else []
+        started = hand.hand_over(attempts, lane, served)
+        assert run_of(attempts[0]).status != "running"
+        return indexes(started)
 
     return run
 

@@ -82,10 +82,27 @@ class Histories(RuleBasedStateMachine):
 
     @rule(slots=st.integers(1, 6), lease=st.sampled_from([600, -1]))
     def claim(self, slots, lease):
+        self.check_starts(slots, lambda: self.hand.claim(slots, lease=lease))
+
+    @rule(pick=picks, count=few, lane_pick=st.none() | picks)
+    def hand_over(self, pick, count, lane_pick):
+        """The lane may be any fan-out's, in any state, and some of the attempts stale."""
+        ending = sorted({each for n in range(count) for each in one_of(self.attempts, pick + n)})
+        ending = list({each.run: each for each in ending}.values())
+        running = set(self.runs.filter(status="running").values_list("id", "attempts"))
+        current, lane = running.intersection(ending), None
+        for each in one_of(self.fanouts.exclude(total=0), lane_pick) if lane_pick else ():
+            lane = each.tenant_id, each.id, each.capability_ids[0], each.root_id
+        if ending:
+            before = self.runs.filter(status="completed").count()
+            self.check_starts(len(current), lambda: self.hand.hand_over(ending, lane))
+            assert self.runs.filter(status="completed").count() == before + len(current)
+
+    def check_starts(self, slots, start):
         barred = Q(paused=True) | Q(deadline__lte=Now()) | Q(start_at__gt=Now())
         barred = self.fanouts.filter(barred | Q(verdict__isnull=False))
         unstarted = list(self.runs.filter(started_at=None).values_list("id", flat=True))
-        claimed = self.hand.claim(slots, lease=lease)
+        claimed = start()
         assert len(claimed) <= slots
         assert not set(claimed) & set(self.attempts)
         assert not self.runs.filter(id__in=[each.run for each in claimed], fanout__in=barred)

@@ -7,7 +7,7 @@ from django.db.models.functions import Now
 from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.models import Run, Wait
 from fanout_apps.fanouts.operations import as_tenant
-from fanout_apps.fanouts.transitions import claim, journal, leases, nesting, settle, waits
+from fanout_apps.fanouts.transitions import claim, handover, journal, leases, nesting, settle, waits
 from fanout_apps.fanouts.transitions.journal import AttemptKey
 from fanout_apps.fanouts.transitions.settle import Kind, Setback
 from fanout_apps.tenants.callers import Caller
@@ -69,6 +69,17 @@ class HandWorker:
         done = [settle.Completion(*key, text, summary) for key, text, summary in columns]
         [outcome] = settle.complete(done).run()
         return outcome.ended
+
+    def hand_over(self, claimed, lane=None, served=None):
+        """Complete these attempts, and give those that start in a lane, by default their own."""
+        ended = run_of(claimed[0])
+        own = ended.tenant_id, ended.fanout_id, ended.capability_id, ended.fanout_id
+        offer = claim.Offer(claim.Lane(*(lane or own)[:4]), 0, 100)
+        done = [settle.Completion(*each, '"done"', "done") for each in claimed]
+        query = handover.hand_over(self.claimant, done, offer, served or self.row.capability_ids)
+        query.parameters["lease"] = 600
+        row = query.run()[0].successors
+        return sorted(map(AttemptKey, row.keys, row.attempts)) if row else []
 
     def set_back(self, claimed, kind, cause="it broke", delay=None):
         setbacks = [Setback(*each, kind, cause, delay, "Traceback: here") for each in claimed]
