@@ -476,13 +476,27 @@ def test_a_retired_worker_claims_nothing(ours, client):
     assert [reason.code for reason in client.explain(client.list()[0]).reasons] == ["no_worker"]
 
 
+def claim_exactly(remote, count):
+    held = []
+    while len(held) < count:  # a first claim is small, since it knows nothing of the inputs' sizes
+        held += remote.try_claim(slots=count - len(held), waitSeconds=30).json()["attempts"]
+    return held
+
+
+def test_a_large_settle_claims_nothing_under_the_hold_that_it_asks_for(client, ours):
+    client.dispatch(tasks(60, "own"))
+    *done, refused = (each["attemptId"] for each in claim_exactly(ours, 30))
+    outcomes = [{"attemptId": each, "kind": "completed", "output": 1} for each in done]
+    outcomes.append({"attemptId": refused, "kind": "deferred", "seconds": 600, "hold": True})
+    reply = ours.send(workers.SETTLE, outcomes=outcomes, claim={"slots": 30}).json()
+    assert reply["claimed"]["attempts"] == []
+
+
 @pytest.mark.parametrize("declared", [{}, {"concurrency": 30}], ids=["plain", "limit"])
 def test_a_large_settle_claims_the_next_runs_once(client, remote_for, declared):
     remote = remote_for(**declared)
     client.dispatch(tasks(90, "own"))
-    held = []
-    while len(held) < 30:  # a first claim is small, since it knows nothing of the inputs' sizes
-        held += remote.try_claim(slots=30 - len(held), waitSeconds=30).json()["attempts"]
+    held = claim_exactly(remote, 30)
     outcomes = [{"attemptId": e["attemptId"], "kind": "completed", "output": 1} for e in held]
 
     def settle():

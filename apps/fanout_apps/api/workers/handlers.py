@@ -247,9 +247,11 @@ async def settle(call: Call, request: workers.SettleRequest) -> str:
             return None
         return await _claim(call, worker, request.claim)
 
+    is_large = request.claim and desk.session(worker).picker.may_claim_ahead(len(outcomes))
+    may_hold = Setback in map(type, outcomes.values())  # the claim must not overtake a hold
     writing, claimed = asyncio.create_task(write()), None
     try:
-        if request.claim and desk.session(worker).picker.may_claim_ahead(len(outcomes)):
+        if is_large and not may_hold:
             claimed = await claim_next()
     finally:
         await writing
