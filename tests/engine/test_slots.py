@@ -47,14 +47,15 @@ def test_a_lent_slot_is_free_once_whenever_its_attempt_is_released():
     lane = SimpleNamespace(tenant_id=1)
 
     async def free_at_each_step():
-        held = slots.Slots([0] * 3, Counter(), lambda: None)
+        held = slots.Slots([0] * 3, Counter({1: 3}), lambda: None)
         for run in range(3):
             held.active[run, 1] = Attempt(run, 1, 0, "0", None, None, lane, None, deadline=0)
             held.active[run, 1].executing, held.active[run, 1].reported = False, True
         held.release([(0, 1)])  # it was fenced before its outcome was sent
-        held.lend([(0, 1), (1, 1)])
+        held.note_leaving([(0, 1), (1, 1)])
+        held.lend()
         before = held.free
         held.release([(0, 1), (1, 1)])
-        return before, held.free
+        return before, held.free, held.by_tenant[1]
 
-    assert asyncio.run(free_at_each_step()) == (2, 2)
+    assert asyncio.run(free_at_each_step()) == (2, 2, 1)

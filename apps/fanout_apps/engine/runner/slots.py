@@ -38,7 +38,8 @@ class Slots:
         self._executing, self._vacant = executing, list(range(self.size))  # see Heartbeat
         self.active: dict[tuple[int, int], Attempt] = {}
         self.stopping: dict[Attempt, float] = {}  # since when
-        self._lent: set[tuple[int, int]] = set()
+        self._leaving: set[tuple[int, int]] = set()  # their outcomes are being stored
+        self._are_lent = False
         self._forced: set[Attempt] = set()
         self.outcomes: list[Outcome] = []
         self.released: list[tuple[int, Claimed]] = []  # runs and their lanes, for the claimer
@@ -51,7 +52,8 @@ class Slots:
 
     @property
     def free(self) -> int:
-        return max(self.size - len(self.active) + len(self._lent) - len(self.stopping), 0)
+        lent = len(self._leaving) if self._are_lent else 0
+        return max(self.size - len(self.active) + lent - len(self.stopping), 0)
 
     @property
     def is_stuck(self) -> bool:
@@ -93,9 +95,16 @@ class Slots:
         else:
             self._threads.submit(attempt)
 
-    def lend(self, keys: Iterable[tuple[int, int]]) -> None:
-        """Count these attempts' slots as free already, while their outcomes are being stored."""
-        self._lent = self.active.keys() & keys
+    def note_leaving(self, keys: Iterable[tuple[int, int]]) -> None:
+        """Their slots may be dealt out before they are released, so their tenants stop counting
+        them now. Otherwise a tenant with quick runs would lose its share."""
+        self._leaving, self._are_lent = self.active.keys() & keys, False
+        for key in self._leaving:
+            self.by_tenant[self.active[key].lane.tenant_id] -= 1
+
+    def lend(self) -> None:
+        """Count the slots of those that are leaving as free already."""
+        self._are_lent = True
 
     def release(self, keys: Iterable[tuple[int, int]]) -> None:
         """Free the slots of attempts that the database no longer has as running."""
@@ -106,8 +115,10 @@ class Slots:
         """Release them, and tell nobody."""
         for key in keys:
             if attempt := self.active.pop(key, None):
-                self._lent.discard(key)
-                self.by_tenant[attempt.lane.tenant_id] -= 1
+                if key in self._leaving:
+                    self._leaving.remove(key)
+                else:
+                    self.by_tenant[attempt.lane.tenant_id] -= 1
                 self.released.append((attempt.run, attempt.lane))
                 if not attempt.reported:
                     observing.end(attempt, None)

@@ -78,7 +78,7 @@ class Claimer:
     def claim_ahead_of(self, outcomes: list[Outcome]) -> None:
         """Their code has ended, so the next runs may be claimed while they are being stored."""
         if type(outcomes[0]) is Completion and self.source.may_claim_ahead(len(outcomes)):
-            self.slots.lend(each[:2] for each in outcomes)
+            self.slots.lend()
             self.wake.set()
 
     async def _poll(self) -> None:

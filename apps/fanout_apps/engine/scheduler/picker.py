@@ -208,13 +208,14 @@ class Picker:
             is_under_it = is_capped and self._limit_key(lane) == self._limit_key(own)
             return is_under_it and lane.tenant not in self.limited.full_tenants
 
-        if offers := self.lanes.offer(1, lambda lane: shares_the_cap(lane) or self._is_open(lane)):
-            lane, floor, _ = offers[0]
+        places = len(completions)
+        if offers := self.lanes.offer(places, lambda it: shares_the_cap(it) or self._is_open(it)):
+            lane, floor, places = offers[0]  # other tenants' shares come free the usual way
             is_waiting = shares_the_cap(lane)
         else:  # a lane is forgotten while its window is full
             lane, floor, is_waiting = own, ended.last_position + 1, has_window
         if is_waiting and self.taker.wants(lane.capability):
-            return self._trim([Offer(lane, floor, len(completions))])[0]
+            return self._trim([Offer(lane, floor, places)])[0]
         return None
 
     def _take_hints(self) -> None:

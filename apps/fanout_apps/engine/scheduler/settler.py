@@ -21,10 +21,11 @@ async def settle_forever(claimer: Claimer) -> None:
         slots.has_outcomes.clear()
         outcomes, slots.outcomes = slots.outcomes, []
         for batch in in_batches(outcomes):
+            slots.note_leaving(keys := [each[:2] for each in batch])
             if not await claimer.hand_over(batch):
                 claimer.claim_ahead_of(batch)
                 await _settle(batch, claimer.store)
-                slots.release(each[:2] for each in batch)
+                slots.release(keys)
 
 
 def in_batches(outcomes: list[Outcome]) -> Iterator[list[Outcome]]:
