@@ -228,3 +228,12 @@ def test_a_log_is_shown_as_text(client, catalog, operator):
         page = read(operator, address)
         assert r"no \u202e such file" in page
         assert "\u202e" not in page
+
+
+def test_a_worker_that_has_claimed_ahead_shows_no_more_runs_than_slots(
+    client, idle_worker, operator
+):
+    client.map("test.echo", [1] * 12, name="ahead")
+    start("ahead", HOUR)
+    Run.all_tenants.update(claimed_by=idle_worker.id)
+    assert '<td>9 <span class="c-faint">of 9' in read(operator, "workers/")

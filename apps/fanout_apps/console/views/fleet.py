@@ -1,5 +1,7 @@
 """Workers and holds. Staff see those that can serve their tenants."""
 
+from itertools import chain
+
 from django.db.models import Count, Q, QuerySet
 from django.db.models.functions import Now
 from django.http import HttpResponse
@@ -18,20 +20,17 @@ def workers(request: Request) -> HttpResponse:
     viewer = request.viewer
     lately = Worker.objects.filter(ended_at__gt=Now() - RECENT).order_by("-ended_at")
     ended = _serving(viewer, lately)
-    running = viewer.rows(Run).filter(status="running")
-    return show(
-        request,
-        "workers",
-        "Workers",
-        live=True,
-        groups={
-            "crashed": list(ended.exclude(crash=None)[:PAGE_SIZE]),
-            "lost": list(_serving(viewer, Worker.objects.lost()).order_by("-seen_at")[:PAGE_SIZE]),
-            "live": list(_serving(viewer, Worker.live.order_by("name"))[:SHOWN_WORKERS]),
-            "stopped": list(ended.filter(crash=None)[:PAGE_SIZE]),
-        },
-        running=dict(running.values_list("claimed_by").annotate(Count("id"))),
-    )
+    groups = {
+        "crashed": list(ended.exclude(crash=None)[:PAGE_SIZE]),
+        "lost": list(_serving(viewer, Worker.objects.lost()).order_by("-seen_at")[:PAGE_SIZE]),
+        "live": list(_serving(viewer, Worker.live.order_by("name"))[:SHOWN_WORKERS]),
+        "stopped": list(ended.filter(crash=None)[:PAGE_SIZE]),
+    }
+    runs = viewer.rows(Run).filter(status="running")
+    held = dict(runs.values_list("claimed_by").annotate(Count("id")))
+    # A worker that claims ahead holds more for a moment, but the code of those has ended.
+    running = {each.id: min(held.get(each.id, 0), each.slots) for each in chain(*groups.values())}
+    return show(request, "workers", "Workers", live=True, groups=groups, running=running)
 
 
 def holds(request: Request) -> HttpResponse:
