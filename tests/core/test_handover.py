@@ -1,14 +1,19 @@
 """One statement completes runs and claims their successors, within every limit."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import psycopg
 import pytest
 
 from fanout_apps.fanouts.catalog import publish
 from fanout_apps.fanouts.models import Capability, Run
 from fanout_apps.fanouts.transitions.settle import Kind
+from fanout_platform.db.connections import borrowed_connection, connection_parameters
+from fanout_platform.db.statements import query
 from fanout_platform.sdk.capabilities import declared
 from tests.support.by_hand import indexes, run_of, tasks
+from tests.support.waiting import eventually
 
 
 def declare(**options):
@@ -95,3 +100,21 @@ def test_nothing_starts_in_a_paused_fanout(client, start, hand, hand_over):
 def test_nothing_starts_with_the_run_that_reaches_stop_after(start, hand, hand_over):
     start(3, max_parallel=1, stop_after={"successes": 1})
     assert hand_over(hand.claim()) == []
+
+
+def test_nothing_starts_on_what_it_saw_before_a_long_wait(client, start, hand, hand_over):
+    start(1)
+    first = hand.claim()
+    declare(concurrency=1)
+    other, [lane] = start(1), hand.lanes()
+    has_waited = (
+        "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() "
+        "AND wait_event_type = 'Lock' AND query_start < now() - interval '0.5s'"
+    )
+    with ThreadPoolExecutor() as thread, psycopg.connect(**connection_parameters()) as locker:
+        with locker.transaction():
+            locker.execute("SELECT FROM fanout_fanout WHERE id <> %s FOR SHARE", [lane.fanout_id])
+            started = thread.submit(borrowed_connection()(hand_over), first, lane)
+            eventually(lambda: query(has_waited, None))
+            client.pause(other)
+        assert started.result() == []

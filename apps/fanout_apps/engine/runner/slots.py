@@ -38,7 +38,7 @@ class Slots:
         self._executing, self._vacant = executing, list(range(self.size))  # see Heartbeat
         self.active: dict[tuple[int, int], Attempt] = {}
         self.stopping: dict[Attempt, float] = {}  # since when
-        self._leaving: set[tuple[int, int]] = set()  # their outcomes are being stored
+        self.leaving: set[tuple[int, int]] = set()  # their outcomes are being stored
         self._are_lent = False
         self._forced: set[Attempt] = set()
         self.outcomes: list[Outcome] = []
@@ -52,7 +52,7 @@ class Slots:
 
     @property
     def free(self) -> int:
-        lent = len(self._leaving) if self._are_lent else 0
+        lent = len(self.leaving) if self._are_lent else 0
         return max(self.size - len(self.active) + lent - len(self.stopping), 0)
 
     @property
@@ -98,8 +98,8 @@ class Slots:
     def note_leaving(self, keys: Iterable[tuple[int, int]]) -> None:
         """Their slots may be dealt out before they are released, so their tenants stop counting
         them now. Otherwise a tenant with quick runs would lose its share."""
-        self._leaving, self._are_lent = self.active.keys() & keys, False
-        for key in self._leaving:
+        self.leaving, self._are_lent = self.active.keys() & keys, False
+        for key in self.leaving:
             self.by_tenant[self.active[key].lane.tenant_id] -= 1
 
     def lend(self) -> None:
@@ -115,8 +115,8 @@ class Slots:
         """Release them, and tell nobody."""
         for key in keys:
             if attempt := self.active.pop(key, None):
-                if key in self._leaving:
-                    self._leaving.remove(key)
+                if key in self.leaving:
+                    self.leaving.remove(key)
                 else:
                     self.by_tenant[attempt.lane.tenant_id] -= 1
                 self.released.append((attempt.run, attempt.lane))

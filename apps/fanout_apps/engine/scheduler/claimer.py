@@ -95,7 +95,8 @@ class Claimer:
         slots, known = self.slots, set(self.slots.active)
         rows = await self.store.held()
         held = {(row.id, row.attempts) for row in rows if not row.stopping}
-        if known != held:  # the reply to a handover may still be on its way
+        # A handover that has ended its runs may have started others, with the reply on its way.
+        if known != held and held.isdisjoint(slots.leaving):
             async with self._handing_over:
                 pass
         slots.release(known - held)

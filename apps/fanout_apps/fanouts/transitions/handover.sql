@@ -24,7 +24,9 @@
               SELECT FROM fanout_run
               WHERE status = 'pending' AND crashes >= 2 AND capability_id + 0 = ANY(ids)))
       -- The snapshot shows neither this statement's verdicts nor a stop that it had to wait for.
-      AND (SELECT bool_and(goes_on) FROM counted)
+      -- After a long wait for a lock, it is too old to start anything, and so is the new lease.
+      AND (SELECT bool_and(goes_on AND clock_timestamp() < statement_timestamp() + interval '0.5s')
+           FROM counted)
 ), claimed AS (
     -- include: start_runs
     WHERE id = ANY(ARRAY(

@@ -1,4 +1,4 @@
-"""Slots that are refilled before their outcomes are stored still go to tenants in equal parts."""
+"""How a process refills slots with their outcomes, or ahead of them."""
 
 import asyncio
 from contextlib import suppress
@@ -11,6 +11,7 @@ from fanout_apps.engine.scheduler.claimer import Claimer
 from fanout_apps.engine.scheduler.picker import Picker
 from fanout_apps.engine.scheduler.settler import settle_forever
 from fanout_apps.fanouts.transitions.claim import Lane
+from fanout_apps.fanouts.transitions.leases import HeldOrStopping
 from fanout_apps.fanouts.transitions.settle import Completion
 
 QUICK, SLOW = 1, 2
@@ -38,9 +39,9 @@ class Store:
         raise Offered
 
 
-async def shares_as_runs_end(quick, slow, *, capped):
-    """Every slot is taken, and all the quick tenant's runs end at once. The other has the turn."""
-    claimer = Claimer(store := Store(), {}, [0] * (quick + slow), isolated=False)
+def claimer_of(store, quick, slow, *, capped):
+    """Every slot is taken, and all the quick tenant's runs have ended. The other has the turn."""
+    claimer = Claimer(store, {}, [0] * (quick + slow), isolated=False)
     claimer.wants, claimer.most = lambda _: True, lambda _: 1000
     store.picker.limited.capped = {1} if capped else set()
     for tenant, count in ((SLOW, slow), (QUICK, quick)):
@@ -49,11 +50,16 @@ async def shares_as_runs_end(quick, slow, *, capped):
         lane = SimpleNamespace(**keys, capability_id=1, has_window=False)
         claimer.running[tenant] = count
         for run in range(tenant * 1000, tenant * 1000 + count):
-            claimer.slots.active[run, 1] = Attempt(run, 1, 0, "0", None, None, lane, None, 0)
+            attempt = Attempt(run, 1, 0, "0", None, None, lane, None, deadline=0, reported=True)
+            claimer.slots.active[run, 1] = attempt
     claimer.slots.outcomes = [Completion(QUICK * 1000 + n, 1, "0", "0") for n in range(quick)]
     claimer.slots.has_outcomes.set()
+    return claimer
+
+
+async def shares_as_runs_end(quick, slow, *, capped):
     with suppress(Offered):
-        await settle_forever(claimer)
+        await settle_forever(claimer_of(store := Store(), quick, slow, capped=capped))
     return store.shares
 
 
@@ -62,3 +68,22 @@ async def shares_as_runs_end(quick, slow, *, capped):
 def test_a_tenant_whose_runs_end_together_gets_half_of_the_slots(quick, slow, capped):
     shares = asyncio.run(shares_as_runs_end(quick, slow, capped=capped))
     assert shares.get(QUICK) == (quick + slow) // 2
+
+
+def test_a_handover_that_waits_for_a_lock_delays_no_cancel():
+    class Locked(Store):
+        async def hand_over(self, *_):
+            await asyncio.Future()
+
+        async def held(self):
+            return [HeldOrStopping(QUICK * 1000, 1, False), HeldOrStopping(SLOW * 1000, 1, True)]
+
+    async def stopped():
+        claimer = claimer_of(Locked(), 1, 1, capped=True)
+        settling = asyncio.create_task(settle_forever(claimer))
+        await asyncio.sleep(0)
+        await asyncio.wait_for(claimer._reconcile(), 5)
+        assert not settling.done()
+        return [each.run for each in claimer.slots.stopping]
+
+    assert asyncio.run(stopped()) == [SLOW * 1000]
