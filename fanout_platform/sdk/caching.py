@@ -21,7 +21,7 @@ from fanout_platform.data import durations, payloads
 from fanout_platform.sdk.sources import Sources, is_declaration
 
 FIELD = "cache"  # of an input, where the cache is `PerTask`
-PLAIN = (str, bytes, int, float, Decimal, timedelta, Enum, type(None))
+PLAIN = (str, bytes, int, float, Decimal, timedelta, type(None))
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 
@@ -116,6 +116,8 @@ def _describe(value: Any, sources: Sources, within: tuple[int, ...] = ()) -> Any
     if id(value) in within:
         return "itself"
     describe = partial(_describe, sources=sources, within=(*within, id(value)))
+    if isinstance(value, Enum):
+        return describe([type(value), value.name, value.value])
     if isinstance(value, PLAIN):
         return repr(value)
     if isinstance(value, list | tuple | dict):

@@ -48,7 +48,7 @@ class Module:
             if isinstance(node, Definition):
                 node.decorator_list = list(_without_options(node.decorator_list))
         for each in tree.body:
-            if not (isinstance(each, ast.If) and "'__main__'" in ast.unparse(each.test)):
+            if not (isinstance(each, ast.If) and "'__main__'" in _text_of(each.test)):
                 self._add(each)
 
     def _add(self, statement: ast.stmt) -> None:
@@ -114,11 +114,10 @@ class Sources:
     def _follow_uses(self, path: Path, node: ast.AST) -> None:
         uses, inner_imports = _needs(node)
         for dotted in uses:
-            origins = [origin for name, origin in inner_imports if name == dotted[0]]
-            for origin in origins:
-                self._follow_import(path, origin, dotted[1:])
-            if not origins:
-                self._queue.append((path, dotted))
+            self._queue.append((path, dotted))
+            for name, origin in inner_imports:
+                if name == dotted[0]:
+                    self._follow_import(path, origin, dotted[1:])
 
     def _follow_import(self, path: Path, origin: Import, rest: Dotted) -> bool:
         """Gives whether it names something inside one of the user's own modules."""
@@ -130,8 +129,8 @@ class Sources:
 
     def _find(self, path: Path, origin: Import) -> Path | None:
         """The file of a module of the user's own. Nothing is imported."""
-        if origin.level:
-            return _below(path.joinpath(*[".."] * origin.level).resolve(), origin.module)
+        if origin.level:  # links stay unresolved, or one file would count under two names
+            return _below(path.parents[min(origin.level, len(path.parents)) - 1], origin.module)
         package, *below = origin.module
         try:
             spec = importlib.util.find_spec(package)
@@ -164,7 +163,20 @@ class Sources:
 
 
 # The capabilities of one project mostly lead to the same code.
-_parsed, _text_of = cache(Module), cache(ast.unparse)
+_parsed = cache(Module)
+
+
+@cache
+def _text_of(root: ast.AST) -> str:
+    """Unlike `ast.unparse`, it takes any code that Python does, however deep."""
+    parts: list[object] = []
+    for node in ast.walk(root):
+        parts.append(type(node).__name__)
+        for name, value in ast.iter_fields(node):
+            if value not in (None, []):  # a later Python adds such fields
+                values = value if isinstance(value, list) else [value]
+                parts.append([name, *(() if isinstance(v, ast.AST) else v for v in values)])
+    return ascii(parts)
 
 
 @cache

@@ -175,10 +175,12 @@ def test_a_worker_with_another_model_misses_and_takes_over(monkeypatch):
 
 
 def test_every_process_has_the_same_key():
-    """Sets have another order in each."""
+    """Sets have another order in each, and objects another address."""
     source = MADE.replace("FUNCTION", CLOSURE)
+    source += "import enum; Tone = enum.Enum('Tone', {'DRY': (object(), frozenset('abcdef'))})\n"
+    source += "capability('keys.tone', cache='1d')(lambda text, tone=Tone.DRY: text)\n"
     source += "from fanout_platform.sdk.capabilities import declared\n"
-    source += "print(declared[-1].cache_edition)"
+    source += "print([each.cache_edition for each in declared])"
     command = [sys.executable, "-c", source]
     editions = {
         subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"

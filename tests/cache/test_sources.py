@@ -74,7 +74,7 @@ if __name__ == "__main__":
     PROMPT = "by hand"
 """,
     "shop/__init__.py": "from shop.tidy import tidy\n",
-    "shop/tidy.py": "def tidy(text):\n    return text.strip()\n",
+    "shop/tidy.py": "from .words import count\ndef tidy(text): return count(text.strip())\n",
     "shop/words.py": "SPACE = 'space'\ndef count(text): return SPACE\nOTHER = 'spare'\n",
     "shop/starred.py": "def starred(): return 'star'\ndef dim(): return 'unlit'\n",
     "shop/agents.py": """\
@@ -139,11 +139,29 @@ def test_an_installed_package_sees_its_own_code_and_no_library(edition):
     assert installed == edition("tardy", "edited", folder="site-packages")
 
 
-def test_another_process_has_the_same_key(edition):
+@pytest.mark.parametrize(
+    "expression",
+    [" + ".join(["text"] * 500), "f\"{'\N{NO-BREAK SPACE}'.join(text)}\""],
+    ids=["long", "unprintable"],
+)
+def test_any_code_that_python_runs_has_a_key(edition, expression):
+    assert edition() != edition("text.title()", expression)
+
+
+def test_an_import_inside_one_method_hides_no_name_from_another(edition, monkeypatch):
+    style = "SIZE = 'tall'\nclass Style:\n    def size(self): return SIZE\n"
+    style += "    def other(self): from os import sep as SIZE\n"
+    source = FILES["shop/tasks.py"].replace("class Style:\n", style)
+    monkeypatch.setitem(FILES, "shop/tasks.py", source)
+    assert edition() != edition("tall", "wide")
+
+
+def test_another_process_has_the_same_key_even_through_a_link(edition, tmp_path):
     here = edition()
+    (link := tmp_path / "current").symlink_to(edition.root)
     program = "import shop.tasks, fanout_platform.sdk.capabilities as c\n"
     program += "shop.tasks.seen.append(1); print(c.declared[-1].cache_edition)"
-    environment = os.environ | {"PYTHONHASHSEED": "1", "PYTHONPATH": str(edition.root)}
+    environment = os.environ | {"PYTHONHASHSEED": "1", "PYTHONPATH": str(link)}
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == (
         f"{here}\n"
     )
