@@ -6,6 +6,7 @@ Under a budget, each call first reserves the most that it can cost, as a built-i
 import time
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -36,6 +37,11 @@ FILE_TOKENS = 5000  # an image's bytes say nothing of its tokens, and a link has
 class Call:
     settings: ModelSettings | None
     response: ModelResponse | None = None
+    is_reserved: bool = False
+
+
+# The calls that the running code may be inside of, as a stream's handler is.
+_enclosing: ContextVar[tuple[Call, ...]] = ContextVar("enclosing_calls", default=())
 
 
 class Metered(WrapperModel):
@@ -106,7 +112,7 @@ class Metered(WrapperModel):
         bids = bids_for(partial(_dearest, list(prices.values())), size, longest)
         reserve, may_be_billed = Reserve(uuid4(), [each.cost_usd for each in bids]), False
         try:
-            bid = bids[await once_granted(partial(append, reserve))]
+            bid = bids[await self._reserve(call, reserve)]
             if is_shortened := bid.max_tokens < longest or None in limits:
                 call.settings = {**(settings or {}), "max_tokens": bid.max_tokens}
             try:
@@ -115,12 +121,31 @@ class Metered(WrapperModel):
                 may_be_billed = not (call.response or was_not_billed(error))
                 raise
             finally:
-                await self._charge(call.response, prices, bid)
+                try:
+                    await self._charge(call.response, prices, bid)
+                except FanoutError:  # the spend was not stored, so the reservation stands for it
+                    may_be_billed = True
+                    raise
         finally:
+            call.is_reserved = False
             with suppress(FanoutError):  # a fenced attempt's reservation counts as lost
                 await append(Release(reserve.call, may_be_billed))
         if is_shortened and call.response and call.response.finish_reason == "length":
             raise _cut_off(bid, longest)
+
+    async def _reserve(self, call: Call, entry: Reserve) -> int:
+        """A call inside another cannot wait for room, since that one holds its own until after."""
+        ask = partial(self._ctx.backend.aappend, entry)
+        enclosing = [each for each in _enclosing.get() if each.is_reserved]
+        if (choice := await (ask() if enclosing else once_granted(ask))) is None:
+            raise LimitExceeded(
+                "budget_exceeded",
+                "The budget has no room for this model call beside the one that it is made "
+                "inside of. Retry with a higher maxCostUsd.",
+            )
+        call.is_reserved = True
+        _enclosing.set((*enclosing, call))
+        return choice
 
     async def _has_budget(self) -> bool:
         state = state_of(self._ctx)

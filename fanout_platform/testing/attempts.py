@@ -82,7 +82,8 @@ class Attempt:
             return cast(T, self._answer(entry))
 
     async def aappend(self, entry: Entry[T]) -> T:
-        if isinstance(entry, Wait):  # threads would not keep the order in which tasks receive
+        # Threads would not keep the order of receives, nor a release behind its reservation.
+        if isinstance(entry, Wait | Reserve | Release):
             with self.lock:
                 return cast(T, self._answer(entry))
         return await self.in_thread(self.append, entry)

@@ -519,6 +519,34 @@ def test_agents_in_one_run_wait_for_each_others_reservations():
     assert len(model.asked) == 2
 
 
+@pytest.mark.parametrize(("cents", "error"), [(1.5, "budget_exceeded"), (2.5, "")])
+def test_an_agent_inside_a_stream_never_waits_for_that_stream(cents, error):
+    short = {"max_tokens": 10}
+    inner = agent_on(Model(), model_settings=short)
+
+    async def translate(run, events):
+        await asyncio.wait_for(inner.run("b"), 10)
+
+    durability = FanoutDurability(event_stream_handler=translate)
+    outer = Agent(Model(), name="outer", model_settings=short, capabilities=[durability])
+    result = harness_for(asking(outer)).run("job", max_cost_usd=cents * CENT)
+    assert (result.error_reason or "").partition(":")[0] == error
+
+
+def test_a_call_whose_spend_is_refused_goes_on_counting(monkeypatch):
+    async def fenced(ctx, **usage):
+        raise FanoutError("attempt_revoked", "Its lease ran out, and it has not heard yet.")
+
+    monkeypatch.setattr(Context, "ausage", fenced)
+    agent = agent_on(model := Model(), model_settings={"max_tokens": 10})
+
+    async def job():
+        await asyncio.gather(*map(agent.run, "ab"), return_exceptions=True)
+
+    harness_for(job).run("job", max_cost_usd=1.5 * CENT)
+    assert len(model.asked) == 1
+
+
 def test_an_image_is_not_reserved_by_its_bytes(monkeypatch):
     monkeypatch.setenv("FANOUT_MODEL_PRICES", '{"priced": {"input": 3, "output": 15}}')
     agent = agent_on(
