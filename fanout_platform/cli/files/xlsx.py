@@ -14,8 +14,17 @@ from xml.etree import ElementTree
 from fanout_platform.cli.files.documents import CHUNK
 
 FORMULA_WITHOUT_VALUE = re.compile(rb"f>\s*(?:<(?:\w+:)?v\s*/>|<(?:\w+:)?v></|</(?:\w+:)?c>)")
-# A format such as 00000, 000\-00\-0000 or "INV-"0000. It may have a locale, and more sections.
-PADDING = re.compile(r'(?:\[[^]]*])*((?:[0 ()-]|\\\D|"[^"\d]*")+)(?:;.*)?')
+# A section of a format, such as 00000, 000\-00\-0000 or "INV-"0000. It may have a locale.
+PADDING = re.compile(r'(?:\[[^]]*])*((?:[0 ()-]|\\\D|"[^"\d]*")+)')
+CONDITION = re.compile(r"\[([<=>]+)(-?\d+\.?\d*)]")  # as in [<=99999]00000;00000-0000
+
+
+class Section(NamedTuple):
+    """A part of a format. The first whose condition holds is the one that shows a number."""
+
+    pattern: str | None  # if it has zeros in front
+    signs: str = "<=>"
+    bound: float = 0
 
 
 class Misread(NamedTuple):
@@ -37,22 +46,36 @@ def misread_cells(path: Path, title: str) -> Iterator[Misread]:
             # The value of a formula that gives text may well be empty.
             if formula is not None and not value and cell.get("t") != "str":
                 yield Misread(*_place(cell), f"={formula}", True)
-            elif padding := paddings.get(cell.get("s", "0")):
+            elif (sections := paddings.get(cell.get("s", "0"))) and cell.get("t", "n") == "n":
                 digits = value.removesuffix(".0")
-                if cell.get("t", "n") == "n" and digits.isdecimal():
-                    yield Misread(*_place(cell), _padded(digits, padding), False)
+                if digits.isdecimal() and (pattern := _pattern_for(float(digits), sections)):
+                    yield Misread(*_place(cell), _padded(digits, pattern), False)
 
 
-def _paddings(archive: zipfile.ZipFile) -> dict[str, str]:
-    """By the number of each style that fills a whole number up with zeros, its pattern."""
+def _paddings(archive: zipfile.ZipFile) -> dict[str, list[Section]]:
+    """By the number of each style that may fill a whole number up with zeros, its format."""
     if "xl/styles.xml" not in archive.namelist():
         return {}
     styles, patterns = ElementTree.fromstring(archive.read("xl/styles.xml")), {}
     for each in styles.iterfind("{*}numFmts/{*}numFmt"):
-        if (found := PADDING.fullmatch(each.get("formatCode", ""))) and found[1].count("0") > 1:
-            patterns[each.get("numFmtId")] = re.sub(r'\\(.)|"', r"\1", found[1])
+        sections = list(map(_section, each.get("formatCode", "").split(";")))
+        if any(section.pattern for section in sections):
+            patterns[each.get("numFmtId")] = sections
     formats = [each.get("numFmtId") for each in styles.iterfind("{*}cellXfs/{*}xf")]
     return {str(n): patterns[each] for n, each in enumerate(formats) if each in patterns}
+
+
+def _section(code: str) -> Section:
+    found, condition = PADDING.fullmatch(code), CONDITION.search(code)
+    pattern = re.sub(r'\\(.)|"', r"\1", found[1]) if found and found[1].count("0") > 1 else None
+    return Section(pattern, condition[1], float(condition[2])) if condition else Section(pattern)
+
+
+def _pattern_for(number: float, sections: list[Section]) -> str | None:
+    for pattern, signs, bound in sections:
+        if ("<" if number < bound else ">" if number > bound else "=") in signs:
+            return pattern
+    return None
 
 
 def _padded(digits: str, pattern: str) -> str:
