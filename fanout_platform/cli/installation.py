@@ -3,14 +3,12 @@
 import os
 import secrets
 import signal
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from fanout_platform import admin
@@ -25,7 +23,7 @@ from fanout_platform.cli.connecting import (
 )
 from fanout_platform.cli.output import count, remark, show
 from fanout_platform.errors import Conflict, Unavailable
-from fanout_platform.local.home import explained, home
+from fanout_platform.local.home import explained, home, write_whole
 from fanout_platform.local.neo4j import EmbeddedNeo4j
 from fanout_platform.local.postgres import EmbeddedPostgres
 from fanout_platform.local.server import EmbeddedServer, try_lock
@@ -195,10 +193,7 @@ def make_operator() -> str | None:
 
 
 def save(name: str, text: str) -> None:
-    """Write a file in the home that only its owner can read. It is never seen half written."""
-    with tempfile.NamedTemporaryFile("w", dir=home(), delete=False) as draft:
-        print(text, file=draft)
-    Path(draft.name).replace(home() / name)
+    write_whole(home() / name, f"{text}\n")
 
 
 @contextmanager

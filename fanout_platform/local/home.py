@@ -37,7 +37,7 @@ def remembered(path: Path, make: Callable[[], str]) -> str:
     with explained("home_unusable", f"{path} cannot be kept"):
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _write_once(path, make())
+            write_whole(path, make(), replace=False)
         return path.read_text().strip()
 
 
@@ -57,11 +57,30 @@ def file_lock(path: Path) -> AbstractContextManager[object]:
     return FileLock(path, mode=0o600, poll_interval=0.02)
 
 
-def _write_once(path: Path, text: str) -> None:
-    # A hard link appears whole or not at all, and never replaces another process's file.
-    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
-        draft.write(text)
-        draft.flush()
-        os.fsync(draft.fileno())
+def write_whole(path: Path, text: str, *, replace: bool = True) -> None:
+    """Write a file that only its owner can read. It is never seen in part, and outlives a crash.
+
+    A file that it replaces keeps its owner. Without `replace`, one that is there stays.
+    """
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "w", errors="surrogateescape") as file:
+            if os.geteuid() == 0 and path.exists():
+                os.fchown(descriptor, path.stat().st_uid, path.stat().st_gid)
+            file.write(text)
+            file.flush()
+            os.fsync(descriptor)
         with suppress(FileExistsError):
-            os.link(draft.name, path)
+            (os.replace if replace else os.link)(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    flush(path.parent)
+
+
+def flush(directory: Path) -> None:
+    """Put a directory's new names on disk."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

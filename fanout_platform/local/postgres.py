@@ -1,6 +1,5 @@
 """A PostgreSQL server with pgvector that needs no setting up."""
 
-import os
 import re
 import shutil
 import signal
@@ -12,6 +11,7 @@ from urllib.parse import quote
 
 from fanout_platform.errors import Unavailable
 from fanout_platform.local import account, conda, sockets
+from fanout_platform.local.home import flush, write_whole
 from fanout_platform.local.programs import run
 from fanout_platform.local.server import EmbeddedServer
 
@@ -107,12 +107,7 @@ class EmbeddedPostgres(EmbeddedServer):
         if SIZED in (text := conf.read_text(errors="surrogateescape")):
             return
         raised = re.sub(r"(?m)^(max_connections = )200\b", rf"\g<1>{MAX_CONNECTIONS}", text)
-        with conf.with_suffix(".new").open("w", errors="surrogateescape") as new:
-            new.write(f"{raised}\n{SIZED}")
-            new.flush()
-            os.fchown(new.fileno(), conf.stat().st_uid, conf.stat().st_gid)
-            os.fsync(new.fileno())
-        Path(new.name).replace(conf)
+        write_whole(conf, f"{raised}\n{SIZED}")
 
     def _create(self) -> None:
         # Built aside and then renamed, so that an interrupted first start leaves no half database.
@@ -131,16 +126,8 @@ class EmbeddedPostgres(EmbeddedServer):
         options["input"] = "CREATE DATABASE fanout"
         run([self.program("postgres"), *alone], self._code, failure, **options)
         draft.rename(self.data)
-        _flush(self.directory)
+        flush(self.directory)
 
 
 def _flags(settings: dict[str, str]) -> list[str]:
     return [part for name, value in settings.items() for part in ("-c", f"{name}={value}")]
-
-
-def _flush(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

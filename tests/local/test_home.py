@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ from threading import Barrier
 
 import pytest
 
+from fanout_platform.cli import installation
 from fanout_platform.errors import Unavailable
 from fanout_platform.local.home import home, remembered, secret
 
@@ -64,3 +66,14 @@ print({"django", "rattler", "psycopg", "filelock", "asyncio"} & set(sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "set()\n"
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_saved_password_is_on_disk_with_its_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("FANOUT_HOME", str(tmp_path))
+    flushed = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.append(os.fstat(descriptor).st_ino))
+    for password in ("old", "new"):
+        installation.save("password", password)
+    [file] = tmp_path.iterdir()
+    assert (file.read_text(), file.stat().st_mode & 0o777) == ("new\n", 0o600)
+    assert flushed[-2:] == [file.stat().st_ino, tmp_path.stat().st_ino]
