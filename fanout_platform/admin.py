@@ -19,6 +19,7 @@ from fanout_platform.contracts.admin import (
     Limits,
     NewKey,
     NewWebhook,
+    RevokedKey,
     Tenant,
     Webhook,
 )
@@ -166,11 +167,13 @@ def list_keys(tenant: str | None = None) -> list[Key]:
 
 
 @with_database
-def delete_key(key_id: str) -> Key:
+def delete_key(key_id: str) -> RevokedKey:
     """Revoke a key at once, by its id or by itself. Its record stays, because events name it."""
+    from fanout_apps.schedules.models import schedules_saved_by
     from fanout_apps.tenants import accounts
 
-    return _key(accounts.revoke_key("_".join(key_id.split("_")[:2])))  # A key begins with its id.
+    row = accounts.revoke_key("_".join(key_id.split("_")[:2]))  # A key begins with its id.
+    return RevokedKey.from_row(_key(row), schedules=schedules_saved_by(row))
 
 
 @with_database

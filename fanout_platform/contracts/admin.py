@@ -26,6 +26,15 @@ class NewKey(Key):
     key: str  # shown this once, because only its hash is stored
 
 
+class RevokedKey(Key):
+    schedules: list[str]  # those that it made or last replaced, which go on
+
+
+def still_scheduled(names: list[str]) -> str:
+    """What to add to the news that a key is revoked."""
+    return f" The schedules that it saved are kept: {', '.join(names)}." if names else ""
+
+
 class Limits(Reply):
     organization: str
     width: int

@@ -3,6 +3,7 @@ import re
 import pytest
 from django.test import Client as Visitor
 
+from fanout_apps.schedules.models import Schedule
 from fanout_apps.tenants.callers import authenticate
 from fanout_apps.tenants.models import Tenant
 from fanout_platform.errors import Unauthorized
@@ -90,7 +91,10 @@ def test_a_key_is_shown_once_and_can_be_revoked(tenant, operator):
     for address in (f"go/{key}", "audit/"):
         assert key in read(operator, address)
         assert secret not in read(operator, address)
+    for name, actor in [("nightly", key), ("other", "key_other")]:
+        Schedule.all_tenants.bulk_create([Schedule(tenant=tenant, name=name, saved_by=actor)])
     act(operator, "revoke-key", key)
+    assert "saved are kept: nightly." in read(operator, "audit/")
     with pytest.raises(Unauthorized):
         authenticate(secret)
 

@@ -115,7 +115,7 @@ def test_every_interface_and_the_audit_log(client, create, clock, server, api_ke
         )
     ]
     # It is the tenant's, so changing keys does not stop it.
-    admin.delete_key(key.key_id)
+    assert "saved are kept: a.b." in fanout("keys", "delete", key.key_id).stdout
     client.cancel(started)
     clock.advance(days=36500)
     assert (len(client.list()), client.schedules.get("a.b").saved_by) == (2, key.key_id)

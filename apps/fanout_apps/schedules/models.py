@@ -8,7 +8,7 @@ from fanout_apps.fanouts.models import Fanout
 from fanout_apps.fanouts.models.fanout import BY_SCHEDULE
 from fanout_apps.fanouts.models.fields import UNCHECKED
 from fanout_apps.tenants.callers import Caller
-from fanout_apps.tenants.models import Tenant, TenantOwned
+from fanout_apps.tenants.models import ApiKey, Tenant, TenantOwned
 
 OVERDUE_AFTER = timedelta(minutes=1)
 
@@ -53,3 +53,8 @@ class Schedule(TenantOwned):
     def caller(self) -> Caller:
         """Who dispatches its fan-outs. That tells them from others that have the same name."""
         return Caller(self.tenant_id, BY_SCHEDULE + self.name)
+
+
+def schedules_saved_by(key: ApiKey) -> list[str]:
+    saved = Schedule.all_tenants.filter(tenant_id=key.tenant_id, saved_by=key.public_id)
+    return sorted(saved.values_list("name", flat=True))

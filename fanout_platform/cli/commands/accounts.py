@@ -8,7 +8,7 @@ from typer import Argument, Option
 from fanout_platform import admin
 from fanout_platform.cli.connecting import set_up
 from fanout_platform.cli.output import cell, count, describe, remark, show
-from fanout_platform.contracts.admin import EVENTS
+from fanout_platform.contracts.admin import EVENTS, still_scheduled
 from fanout_platform.data.durations import parse_span
 from fanout_platform.errors import FanoutError
 
@@ -61,7 +61,7 @@ def list_keys(tenant: TenantOrAll = None) -> None:
 def delete_key(key_id: Annotated[str, Argument(help="Its id, or the key itself.")]) -> None:
     """Revoke a key at once."""
     key = admin.delete_key(key_id)
-    show(key.wire(), f"{key.key_id} of {key.tenant} is revoked.")
+    show(key.wire(), f"{key.key_id} of {key.tenant} is revoked.{still_scheduled(key.schedules)}")
 
 
 def limits(

@@ -21,8 +21,10 @@ from fanout_apps.console.actions.base import (
 from fanout_apps.console.viewer import Viewer
 from fanout_apps.fanouts.catalog import matches
 from fanout_apps.fanouts.models import Capability
+from fanout_apps.schedules.models import schedules_saved_by
 from fanout_apps.tenants import accounts
 from fanout_apps.tenants.models import ApiKey, Organization, Tenant
+from fanout_platform.contracts.admin import still_scheduled
 from fanout_platform.contracts.base import Role
 from fanout_platform.data.durations import FOREVER, spelled
 from fanout_platform.errors import Forbidden
@@ -138,7 +140,10 @@ def _create_key(viewer: Viewer, tenant: Tenant, fields: Fields) -> Done:
 def _revoke_key(viewer: Viewer, key: ApiKey, fields: Fields) -> Done:
     """Every request with the key is refused from now on. This cannot be undone."""
     accounts.revoke_key(key.public_id)
-    return Unchanged("It had already been revoked.") if key.revoked_at else Done("Revoked.")
+    kept = still_scheduled(schedules_saved_by(key))
+    if key.revoked_at:
+        return Unchanged(f"It had already been revoked.{kept}")
+    return Done(f"Revoked.{kept}")
 
 
 @Action("create-tenant", "Create tenant", "manage", always("new", "A new tenant"), TenantForm)
