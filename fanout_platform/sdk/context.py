@@ -7,7 +7,6 @@ import math
 import time
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
@@ -41,17 +40,17 @@ from fanout_platform.sdk.entries import (
     Wait,
     Withdraw,
 )
+from fanout_platform.sdk.in_flight import InFlight, OpenCall, innermost_step, noting_cancel
 from fanout_platform.sdk.mapping import Ending, Mapped, Target, with_whole_outputs
 from fanout_platform.sdk.outcomes import Fail, Parked
 from fanout_platform.sdk.replays import MapKeys, is_looping, looping, strand
-from fanout_platform.sdk.waits import LONGEST_NAME, Blocked, Waits, receiving, sleeping
+from fanout_platform.sdk.waits import Blocked, Waits, receiving, sleeping
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # How long a join lets an attempt's other tasks finish their steps before it parks them all.
 CATCH_UP_SECONDS = 30
-QUIET_TURNS = 10  # of the event loop, in which a task gets from one call of ctx to its next
 RECHECK_SECONDS = 0.25  # how often a wait looks for its end, while other tasks keep the run going
 # How long it lets them come back to their own joins before it fails a run that seems to loop.
 COME_BACK_SECONDS = 2
@@ -100,7 +99,7 @@ def _async_twin(
     method: Callable[Concatenate["Context", P], T],
 ) -> Callable[Concatenate["Context", P], Coroutine[Any, Any, T]]:
     async def twin(self: "Context", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with self._busy():
+        with self._in_flight.busy():
             return await self.backend.in_thread(partial(method, self, *args, **kwargs))
 
     twin.__doc__ = method.__doc__
@@ -137,11 +136,9 @@ class Context:
         self.attempt = attempt
         self.depth = depth
         self.backend = backend
-        self._names: dict[tuple[str, str], object] = {}
-        self._in_flight: set[object] = set()
+        self._in_flight = InFlight()
         self._steps: dict[str, str] | None = None
         self._scope, self._joins = scope, 0
-        self._parts: set[_Use] = set()  # those that are under way
         self._blockers: list[str | int] = []  # the fan-outs and waits that its tasks are held by
         self._states = states
         self._function: Callable[..., Any] | None = None
@@ -187,7 +184,7 @@ class Context:
     async def ausage(
         self, *, input_tokens: int = 0, output_tokens: int = 0, cost_usd: float = 0
     ) -> None:
-        with self._busy():
+        with self._in_flight.busy():
             await self.backend.aappend(_spend(input_tokens, output_tokens, cost_usd))
 
     @overload
@@ -199,7 +196,7 @@ class Context:
 
         Every attempt gets it as plain JSON, or as a `type` if one is given.
         """
-        with _Use(self, "step", name):
+        with self._call("step", name):
             if not (stored := drive(self.stored_step(name), self.backend.append)):
                 entry = self._new_step(name, fn(), type)
                 stored = drive(self._save_step(entry), self.backend.append)
@@ -211,7 +208,7 @@ class Context:
     async def astep(self, name: str, fn: Callable[[], Any], type: Any = None) -> Any: ...
     async def astep(self, name: str, fn: Callable[[], Any], type: Any = None) -> Any:
         """As `step`, where `fn` may also give an awaitable."""
-        with (step := _Use(self, "step", name)):
+        with (step := self._call("step", name)):
             if not (stored := await adrive(self.stored_step(name), self.backend.aappend)):
                 value = await value if inspect.isawaitable(value := fn()) else value
                 entry = self._new_step(name, value, type)
@@ -229,7 +226,7 @@ class Context:
         **options: Unpack[signatures.NestedOptions],
     ) -> Aggregate:
         """Start a nested fan-out. A later attempt with the same key gets the same one."""
-        with _Use(self, "dispatch key", key):
+        with self._call("dispatch key", key):
             return drive(self._dispatch(list(tasks), key, options), self.backend.append)
 
     async def adispatch(
@@ -239,7 +236,7 @@ class Context:
         key: str = "default",
         **options: Unpack[signatures.NestedOptions],
     ) -> Aggregate:
-        with _Use(self, "dispatch key", key):
+        with self._call("dispatch key", key):
             if not isinstance(tasks, list | tuple):  # a generator is user code, and may block
                 tasks = await asyncio.to_thread(list, tasks)
             return await adrive(self._dispatch(list(tasks), key, options), self.backend.aappend)
@@ -259,22 +256,22 @@ class Context:
     ) -> Aggregate:
         """As `join`. Before it parks, the run's other tasks finish their steps and dispatches."""
         request = AggregateRequest.parse({"fanout_id": fanout_id, **options})
-        with _Use(self):
+        with self._call():
             joined = await adrive(self._join(fanout_id, request), self.backend.aappend)
             if joined.aggregate:
                 return joined.aggregate
             if joined.finished:
                 return await self.backend.in_thread(self._read_pages, AGGREGATE, request)
         with self._held_by(fanout_id):
-            if not (self._parts and await self._ends_while_parts_work(fanout_id)):
-                await self._let_other_tasks_catch_up(CATCH_UP_SECONDS)
+            if not (self._in_flight.parts and await self._ends_while_parts_work(fanout_id)):
+                await self._in_flight.let_others_catch_up(CATCH_UP_SECONDS)
                 if is_looping(joined):
                     await asyncio.sleep(COME_BACK_SECONDS)
                     again = await self.backend.aappend(Join(fanout_id))
                     joined = again or joined
                 raise self._park(joined)
-        self._resume_enclosing()
-        with self._busy():
+        self._in_flight.resume_enclosing()
+        with self._in_flight.busy():
             return await self.backend.in_thread(self._read_pages, AGGREGATE, request)
 
     @signatures.NestedMap.of
@@ -290,7 +287,7 @@ class Context:
     async def amap(
         self, capability: Any, /, inputs: Iterable[Any], key: str | None = None, **options: Any
     ) -> Mapped[Any]:
-        with self._busy():
+        with self._in_flight.busy():
             target = Target.of(capability)
             if isinstance(inputs, list | tuple):
                 tasks = target.tasks(inputs)
@@ -300,7 +297,7 @@ class Context:
         done = await self.ajoin(started.fanout_id, include_outputs=True)
         if not any(child.output_truncated for child in done.children):
             return self._mapped(target, done)
-        with self._busy():
+        with self._in_flight.busy():
             return await self.backend.in_thread(self._mapped, target, done)
 
     def sleep(self, seconds: float | timedelta, key: str = "default") -> None:
@@ -359,26 +356,21 @@ class Context:
         Its steps and dispatches have names of their own, and no other task parks the run until it
         ends or waits. In its threads, joins and waits give way to other tasks as their twins do.
         """
-        part = _Use(self)
-        part.scope = hashlib.sha256(f"{self.place}\0{name}".encode()).hexdigest()[:16] + "/"
-        part.loop = asyncio.get_running_loop()
-        with part:
-            self._parts.add(part)
-            try:
-                yield
-            finally:
-                self._parts.discard(part)
+        self._check_not_parked()
+        scope = hashlib.sha256(f"{self.place}\0{name}".encode()).hexdigest()[:16] + "/"
+        with self._in_flight.part(scope):
+            yield
 
     @property
     def scope(self) -> str:
         """What comes before the names that the calling code gives its steps and dispatches."""
-        part = self._innermost_part() if self._parts else None
+        part = self._in_flight.innermost_part()
         return part.scope if part else self._scope
 
     @property
     def place(self) -> str:
         """The scope and the step that the calling code is in. A replay skips a stored step."""
-        step = _innermost_step()
+        step = innermost_step()
         return self.scope + (f"/{step.name}" if step else "")
 
     def stored_step(self, name: str) -> Asking[str | None]:
@@ -464,59 +456,48 @@ class Context:
 
         A signal may never come, and a step that parking cut short would only run again after it.
         """
-        with self._waits.placing(wait, self.place), _noting_cancel(wait):
-            with self._busy():
+        with self._waits.placing(wait, self.place), noting_cancel(wait):
+            with self._in_flight.busy():
                 outcome = await adrive(self._outcome(wait, kind), self.backend.aappend)
             try:
                 while isinstance(outcome, Blocked):
                     with self._held_by(outcome.key):
-                        if await self._let_other_tasks_catch_up(RECHECK_SECONDS):
+                        if await self._in_flight.let_others_catch_up(RECHECK_SECONDS):
                             raise self._park()
                         outcome = await adrive(self._outcome(wait, kind, {}), self.backend.aappend)
             finally:
-                self._resume_enclosing()
+                self._in_flight.resume_enclosing()
             return outcome
 
     @cached_property
     def _waits(self) -> Waits:
         return Waits()
 
-    def _innermost_part(self) -> "_Use | None":
-        return next((each for each in reversed(_enclosing.get()) if each in self._parts), None)
+    def _call(self, kind: str = "", name: str = "") -> OpenCall:
+        self._check_not_parked()
+        return OpenCall(self._in_flight, self.scope, kind, name)
 
     def _loop_of_part(self) -> asyncio.AbstractEventLoop | None:
         """The loop that waits for this thread, if the thread works for a part."""
-        if not (self._parts and (part := self._innermost_part())):
+        if not (part := self._in_flight.innermost_part()):
             return None
         refuse_on_event_loop()
         return part.loop if part.loop.is_running() else None
 
     async def _ends_while_parts_work(self, fanout_id: str) -> bool:
         """Parking would cut their model calls short, and those would be paid for twice."""
-        while self._parts and not await self._let_other_tasks_catch_up(RECHECK_SECONDS):
+        in_flight = self._in_flight
+        while in_flight.parts and not await in_flight.let_others_catch_up(RECHECK_SECONDS):
             if not await self.backend.aappend(Pause(0)):
                 break
             if (await adrive(self._join(fanout_id), self.backend.aappend)).finished:
                 return True
         return False
 
-    def _resume_enclosing(self) -> None:
-        """The steps around a call that has waited go on, so no task may park until they end."""
-        self._in_flight.update(each for each in _enclosing.get() if each.is_open)
-
     def _outcome(self, wait: Wait, kind: Any, stored: dict[str, str] | None = None) -> Asking[Any]:
         self._check_not_parked()
         stored = (yield from self._stored()) if stored is None else stored
         return (yield from self._waits.outcome(wait, kind, stored))
-
-    @contextmanager
-    def _busy(self) -> Iterator[None]:
-        """No other task parks the run meanwhile."""
-        self._in_flight.add(call := object())
-        try:
-            yield
-        finally:
-            self._in_flight.discard(call)
 
     @contextmanager
     def _held_by(self, blocker: str | int) -> Iterator[None]:
@@ -526,17 +507,6 @@ class Context:
             yield
         finally:
             self._blockers.remove(blocker)
-
-    async def _let_other_tasks_catch_up(self, seconds: float) -> bool:
-        """Gives whether they did. A step around the caller cannot finish, so is not waited for."""
-        self._in_flight.difference_update(_enclosing.get())
-        deadline, quiet_turns = time.monotonic() + seconds, 0
-        while quiet_turns < QUIET_TURNS:
-            if self._in_flight and time.monotonic() > deadline:
-                return False
-            quiet_turns = 0 if self._in_flight else quiet_turns + 1
-            await asyncio.sleep(0 if quiet_turns else 0.005)
-        return True
 
     def _park(self, joined: Joined | None = None) -> Parked | Fail:
         self._check_not_parked()
@@ -562,69 +532,3 @@ def _spend(input_tokens: int, output_tokens: int, cost_usd: float) -> Spend:
     if not all(0 <= amount < math.inf for amount in (input_tokens, output_tokens, cost_usd)):
         raise ValueError("Tokens and cost must be finite numbers, and not negative.")
     return Spend(int(input_tokens), int(output_tokens), float(cost_usd))
-
-
-_enclosing: ContextVar[tuple["_Use", ...]] = ContextVar("enclosing", default=())
-
-
-def _innermost_step() -> "_Use | None":
-    return next((each for each in reversed(_enclosing.get()) if each.kind == "step"), None)
-
-
-@contextmanager
-def _noting_cancel(wait: Wait) -> Iterator[None]:
-    """Let the step around a receive know if that is cancelled."""
-    step = None if wait.is_sleep else _innermost_step()
-    receives = step.receives if step else {}
-    receives[wait.place] = asyncio.current_task()
-    try:
-        yield
-    except asyncio.CancelledError:
-        receives[wait.place] = None
-        raise
-    finally:
-        if receives[wait.place]:
-            del receives[wait.place]
-
-
-class _Use:
-    """A step, dispatch or join that is in flight.
-
-    It claims its name for the rest of the attempt, and gives that back if it raises.
-    """
-
-    # Only a part has these.
-    scope: str
-    loop: asyncio.AbstractEventLoop
-
-    def __init__(self, context: Context, kind: str = "", name: str = "") -> None:
-        if not (isinstance(name, str) and name == clip(name, LONGEST_NAME)):
-            raise ValueError(f"A {kind} must be text of at most {LONGEST_NAME} characters.")
-        self.context, self.kind, self.name = context, kind, name
-        self.key = kind, context.scope + name
-        # A step's unanswered receives, by place: the task in each, or None once it is cancelled.
-        self.receives: dict[str, asyncio.Task[Any] | None] = {}
-
-    def cancelled_receives(self) -> list[str]:
-        return [place for place, task in self.receives.items() if not task or task.cancelling()]
-
-    def __enter__(self) -> None:
-        self.context._check_not_parked()
-        if self.kind and self.context._names.setdefault(self.key, self) is not self:
-            raise FanoutError(
-                "duplicate_key",
-                f"The {self.kind} {self.name!r} was used twice in one attempt. "
-                "Give each use its own.",
-            )
-        self.context._in_flight.add(self)
-        self.is_open = True
-        self.token = _enclosing.set((*_enclosing.get(), self))
-
-    def __exit__(self, error_type: object, *_: object) -> None:
-        _enclosing.reset(self.token)
-        self.context._in_flight.discard(self)
-        self.is_open = False
-        if error_type and self.kind:
-            del self.context._names[self.key]
-        elif self.kind:  # the name stays taken, with no cycle that would wait for the collector
-            self.context._names[self.key] = None
