@@ -58,7 +58,7 @@ class Task(Request):
 
 
 class WorkOptions(Request):
-    name: Text | None = None
+    name: Text | None = Field(None, description="A title, for list and the console.")
     max_parallel: MaxParallel | None = None
     timeout_seconds: TimeoutSeconds | None = None
     max_cost_usd: MaxCostUsd | None = None
@@ -98,7 +98,7 @@ Tasks = Annotated[list[Task], Field(fail_fast=True), BeforeValidator(_within_any
 
 
 class DispatchRequest(DispatchOptions):
-    tasks: Tasks
+    tasks: Tasks = Field(description="Each becomes one child.")
     max_bytes: MaxBytes | None = None
 
 
@@ -176,7 +176,7 @@ class Conflict(Reply):
 
 class Counts(Reply):
     fanout_id: str
-    status: ExecutionStatus
+    status: ExecutionStatus = Field(description="Only an execution is waiting or rejected.")
     total_children: int
     completed_children: int
     failed_children: int
@@ -189,19 +189,19 @@ class Counts(Reply):
 class Aggregate(Counts):
     """While unfinished it has only the counts and recheckAfterMs, unless since or status asks."""
 
-    recheck_after_ms: int | None = None
+    recheck_after_ms: int | None = Field(default=None, description="When to ask again.")
     cancelled_children: int = 0
-    failed_below: int = 0
-    cost_usd: float = 0
-    cached_children: int = 0
-    saved_usd: float = 0
-    conflicts: list[Conflict] = []
-    conflicts_truncated: bool = False
-    aggregated_data: Any = None
-    aggregated_data_truncated: bool = False
-    next_cursor: str | None = None
-    next_since: str | None = None
-    children: list[Child] = []
+    failed_below: int = Field(default=0, description="Runs further down that failed or timed out.")
+    cost_usd: float = Field(default=0, description="What its runs spent, at any depth.")
+    cached_children: int = Field(default=0, description="Children that reused a cached output.")
+    saved_usd: float = Field(default=0, description="What the reused outputs had cost.")
+    conflicts: list[Conflict] = Field(default=[], description="Where the outputs differ.")
+    conflicts_truncated: bool = Field(default=False, description="Some conflicts are left out.")
+    aggregated_data: Any = Field(default=None, description="The outputs' merge, by includeMerged.")
+    aggregated_data_truncated: bool = Field(default=False, description="The merge is too large.")
+    next_cursor: str | None = Field(default=None, description="The cursor of more children.")
+    next_since: str | None = Field(default=None, description="The since of the next call.")
+    children: list[Child] = Field(default=[], description="A summary and a runId for each.")
 
     @classmethod
     def just_dispatched(cls, fanout_id: str, total: int) -> Self:
@@ -238,7 +238,7 @@ DISPATCH = Operation(
     path="/v1/fanouts",
     description=(
         "Run many tasks in parallel and get a short summary of each. Set waitSeconds, and one call "
-        "is often the whole job. If it is unfinished, do other work, check once with aggregate, "
+        "is often enough. If it is unfinished, do other work, check once with aggregate, "
         "then respect recheckAfterMs. Trust the summaries."
     ),
     request=DispatchRequest,
