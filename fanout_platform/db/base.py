@@ -73,9 +73,8 @@ class DatabaseWrapper(base.DatabaseWrapper):
         self.close()
         given = self.settings_dict["OPTIONS"]
         self.pool_name = name
-        self.settings_dict = self.settings_dict | {
-            "OPTIONS": given | {"pool": given["pool"] | options}
-        }
+        pool = given["pool"] | {"num_workers": 1} | options  # the default is three threads each
+        self.settings_dict = self.settings_dict | {"OPTIONS": given | {"pool": pool}}
 
     def close_pool(self) -> None:
         """Close every pool of this database, as Django expects before it drops one after tests."""

@@ -6,8 +6,8 @@ A process that is busy with a capability's computing takes no more of it, but st
 """
 
 import asyncio
+import heapq
 import math
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -107,4 +107,5 @@ def _cost_so_far(capability: Capability) -> float:
         for (_, attempt), seconds in ownership.thread_times().items()
         if attempt.capability is capability and not capability.is_async
     ]
-    return statistics.median_high(costs or [0.0])
+    # The costliest may be paying for imports, and the newest half have hardly begun.
+    return heapq.nlargest(2, costs or [0.0])[-1]
