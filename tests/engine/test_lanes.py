@@ -110,3 +110,9 @@ def test_lower_priorities_get_what_the_higher_cannot_use():
     assert [claim(lanes, backlog, 4, held.__ne__) for _ in range(2)] == [{short: 2}, {low: 4}]
     lanes.forget_priorities([])
     assert lanes.priorities == {held.root: 9, low.root: -1}
+
+
+def test_a_lane_that_gave_its_last_runs_is_not_offered_again():
+    lanes = lanes_of([drained := Lane(1, 1, 1, 1)])
+    lanes.record(lanes.offer(5, bool), 5, {drained: Taken(5, 4, is_drained=True)})
+    assert not lanes

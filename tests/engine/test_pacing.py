@@ -9,6 +9,7 @@ import pytest
 
 from fanout_apps.engine.scheduler import lanes
 from fanout_apps.engine.scheduler.lanes import Hints
+from fanout_apps.engine.scheduler.pacing import Pacer
 from fanout_apps.engine.scheduler.picker import Picker
 from fanout_apps.fanouts.models import Run
 from fanout_apps.fanouts.transitions.claim import Lane, Offer
@@ -62,6 +63,7 @@ def picker_of(*limit_keys, slots=1, most=None):
     """For a process whose capabilities have these keys, and ids from 1."""
     taker = SimpleNamespace(accepting=True, running=Counter(), free=slots, take_released=list)
     taker.wants, taker.most = lambda _: True, lambda key: (most or {}).get(key, slots)
+    taker.is_quick = lambda _: False
     return Picker(SimpleNamespace(), taker, dict(enumerate(limit_keys, 1)))
 
 
@@ -180,3 +182,51 @@ def test_a_place_is_handed_over_only_to_the_lane_whose_turn_it_is(key, priority,
     ended = SimpleNamespace(tenant_id=1, fanout_id=1, capability_id=1, root_id=1, has_window=False)
     offer = picker._next_in_line(ended, [None])
     assert (offer and offer.lane.fanout) == successor
+
+
+@pytest.mark.parametrize(
+    ("is_quick", "has_won", "next_work", "yields"),
+    [
+        (True, False, {}, True),
+        (True, True, {}, False),
+        (False, False, {}, False),
+        (True, False, {"priority": 1}, False),
+        (True, False, {"floor": 5}, False),
+        (True, False, {"lane": Lane(1, 2, 2, 2)}, False),
+    ],
+)
+def test_the_loser_of_a_race_for_quick_runs_comes_later(is_quick, has_won, next_work, yields):
+    keys = {"tenant_id": 1, "fanout_id": 1, "capability_id": 1, "root_id": 1}
+    won = SimpleNamespace(**keys, keys=[1], last_position=0, is_drained=True)
+    hint, offered = {"lane": Lane(1, 2, 1, 2), "floor": 0, "priority": 0} | next_work, []
+
+    async def claim(offers, slots):
+        offered.append([offer.lane for offer in offers])
+        return [won] if has_won and len(offered) == 1 else []
+
+    async def race_twice():
+        picker = picker_of("a", "b")
+        picker.store.claim, wake = claim, asyncio.Event()
+        vars(picker.taker).update(wake=wake, is_quick=lambda _: is_quick, start=id)
+        picker.hear(Lane(1, 1, 1, 1), 0, 0)
+        assert wake.is_set()
+        await picker.claim()
+        wake.clear()
+        picker.hear(**hint)
+        assert wake.is_set() != yields
+        await asyncio.wait_for(wake.wait(), 10)
+        await picker.claim()
+
+    asyncio.run(race_twice())
+    assert offered == [[Lane(1, 1, 1, 1)], [hint["lane"]]]
+
+
+def test_a_capability_is_quick_only_while_its_last_run_was(monkeypatch):
+    pacer, capability = Pacer(), type("Capability", (), {"timeout": 600})
+    monkeypatch.setattr(time, "monotonic", lambda: 100)
+    verdicts = [pacer.is_quick(capability)]
+    for seconds in (0.005, 0.5):
+        ended = {"deadline": 700 - seconds, "processor_seconds": 0}
+        pacer.note_end(SimpleNamespace(capability=capability, **ended))
+        verdicts.append(pacer.is_quick(capability))
+    assert verdicts == [False, True, False]

@@ -131,6 +131,9 @@ class Session:
     def most(self, capability: int) -> int:
         return self._most.get(self.names[capability], self.free)
 
+    def is_quick(self, capability: int) -> bool:
+        return False  # the protocol does not say
+
     def start(self, row: Claimed) -> None:
         self._taken.append(row)
         if self.picker.lanes.priorities:

@@ -150,5 +150,6 @@ class LongPoller:
             traceparent=first["traceparent"],
             tenant=first["tenant"],
             has_window=False,
+            is_drained=False,
             journal=None,
         )

@@ -117,6 +117,9 @@ class Claimer:
     def most(self, capability: int) -> int:
         return self.slots.pacer.most(self.capabilities[capability])
 
+    def is_quick(self, capability: int) -> bool:
+        return self.slots.pacer.is_quick(self.capabilities[capability])
+
     def start(self, row: Claimed) -> None:
         self.before_start()
         self.slots.start(attempts_in(row, self.capabilities[row.capability_id], self.store))

@@ -16,6 +16,7 @@ SHARES = 10  # free slots are dealt out in this many parts at least
 class Taken(NamedTuple):
     runs: int
     last_position: int
+    is_drained: bool = False
 
 
 class Lanes:
@@ -77,12 +78,12 @@ class Lanes:
         for lane, _, share in offers:
             if not slots:
                 return
-            runs, last_position = taken.get(lane, (0, 0))
+            runs, last_position, is_drained = taken.get(lane, (0, 0, True))
             levels, priority = self.floors.pop(lane.tenant), self.priorities.get(lane.root, 0)
             roots = levels[priority]
             floors = roots[lane.root]
             del floors[lane]
-            if runs == min(share, slots):
+            if runs == min(share, slots) and not is_drained:
                 floors[lane] = last_position + 1
             if runs or not floors:  # a lane that gave nothing does not cost its root the turn
                 del roots[lane.root]

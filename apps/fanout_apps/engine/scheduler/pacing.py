@@ -19,6 +19,7 @@ from fanout_platform.contracts.limits import LARGEST_CLAIM
 from fanout_platform.sdk.capabilities import Capability
 
 BUSY_SECONDS = 0.01  # the processor time that one claim should bring
+QUICK_SECONDS = 2 * BUSY_SECONDS  # a run may first wait for the rest of its claim
 HEAVY_SECONDS = 0.03  # an attempt that has used this much processor time is one that computes
 MOST_COMPUTING = 2  # of one capability at once; more would only take turns with the GIL
 NOTICEABLE = 0.1  # of what the process uses
@@ -34,6 +35,7 @@ class Pacer:
         self._computing: dict[Capability, list[Attempt]] = {}
         self._heavy: dict[Capability, tuple[float, float]] = {}  # its last two costs
         self._paced_until: dict[Capability, float] = {}
+        self._durations: dict[Capability, float] = {}  # of its last run, from the claim on
 
     def wants(self, capability: Capability) -> bool:
         """Whether this process can serve another run of it now."""
@@ -51,6 +53,9 @@ class Pacer:
             guess = self._guesses.get(capability)
             return min(guess, _claim_for(_cost_so_far(capability))) if guess else 1
         return _claim_for(cost)
+
+    def is_quick(self, capability: Capability) -> bool:
+        return self._durations.get(capability, math.inf) < QUICK_SECONDS
 
     @contextmanager
     def starting(self, capability: Capability, runs: int) -> Iterator[None]:
@@ -87,7 +92,9 @@ class Pacer:
         return bool(earlier.keys() - self._computing.keys())
 
     def note_end(self, attempt: Attempt) -> None:
-        """One heavy run proves nothing, since the first often pays for imports."""
+        claimed_at = attempt.deadline - attempt.capability.timeout
+        self._durations[attempt.capability] = time.monotonic() - claimed_at
+        # One heavy run proves nothing, since the first often pays for imports.
         if attempt.processor_seconds >= HEAVY_SECONDS:
             _, last = self._heavy.get(attempt.capability, (0, 0))
             self._heavy[attempt.capability] = last, attempt.processor_seconds

@@ -24,6 +24,7 @@ from fanout_apps.fanouts.transitions.settle import Completion
 from fanout_platform.contracts.limits import LARGEST_CLAIM
 
 POLL_SECONDS = 0.5
+YIELD_SECONDS = 0.02
 MANY_LANES, MANY_OUTCOMES = 1000, 25
 
 
@@ -44,6 +45,9 @@ class Taker(Protocol):
 
     def most(self, capability: int) -> int:
         """How many of a capability that it wants one claim should bring."""
+
+    def is_quick(self, capability: int) -> bool:
+        """Whether its runs end so soon that it does not matter which process has them."""
 
     def start(self, row: Claimed) -> None: ...
     def running_roots(self) -> Iterable[int]: ...
@@ -113,6 +117,7 @@ class Picker:
         self._hints = Hints()
         self._lookups = LookupPicker(store, looker) if looker and looker.capabilities else None
         self._had_room = True  # hints gather only while claims leave slots free
+        self._outrun: set[int] = set()  # quick capabilities whose new work others took first
 
     @property
     def knows_of_work(self) -> bool:
@@ -123,9 +128,15 @@ class Picker:
             self.hear(*hint)
 
     def hear(self, lane: Lane, floor: int, priority: int) -> None:
-        if lane.capability in self.limit_keys:
-            self._hints.add(lane, floor, priority)
+        """Idle processes that all race for new work only slow down the winner. So those that
+        lost come a little later, for whatever is left."""
+        if lane.capability not in self.limit_keys:
+            return
+        if floor or priority or lane.capability not in self._outrun:
             self.taker.wake.set()
+        elif not self._hints:
+            wake_in(YIELD_SECONDS, self.taker.wake)
+        self._hints.add(lane, floor, priority)
 
     def may_claim_ahead(self, outcomes: int) -> bool:
         """A few are stored too quickly to gain from it. With priorities, outcomes can bring the
@@ -159,6 +170,7 @@ class Picker:
 
     async def claim(self) -> bool:
         """Gives whether there was any lane to claim from."""
+        knew_of_lanes = bool(self.lanes)
         self._take_hints()
         # The notice that a tree has more work may come just after one of its slots is free.
         # So the worker asks, before it gives that slot to a lower priority.
@@ -170,6 +182,9 @@ class Picker:
         # Every tenant with a share is served in this round. Otherwise a tenant whose claims are
         # small would always have the fewest runs, and so always come first.
         together, apart = self.limited.split(offers)
+        if not knew_of_lanes:  # unless this claim brings something
+            raced_for = {each.lane.capability for each in together if not each.floor}
+            self._outrun.update(filter(self.taker.is_quick, raced_for))
         await self._claim_unlimited(together)
         for turns in apart:
             await self._claim_first_with_room(turns)
@@ -281,10 +296,11 @@ class Picker:
     def _start(self, offers: list[Offer], slots: int, rows: list[Claimed]) -> None:
         taken = {}
         for row in rows:
-            taken[_lane_of(row)] = Taken(len(row.keys), row.last_position)
+            taken[_lane_of(row)] = Taken(len(row.keys), row.last_position, row.is_drained)
             self.taker.start(row)
         self.lanes.record(offers, slots, taken)
         if taken:
+            self._outrun.clear()
             self._had_room = sum(each.runs for each in taken.values()) < slots
         if self._had_room and not self.lanes and (seconds := self._hints.gather()):
             wake_in(seconds, self.taker.wake)

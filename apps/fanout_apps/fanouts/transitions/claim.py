@@ -63,6 +63,7 @@ class Claimed(NamedTuple):
     traceparent: str | None
     tenant: str
     has_window: bool  # its fan-out's maxParallel holds runs back
+    is_drained: bool  # these are its fan-out's last
     journal: list[Stored] | None  # of its only run, if that is a replay with little stored
 
 

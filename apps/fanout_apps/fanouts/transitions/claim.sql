@@ -77,7 +77,7 @@ FROM (
 ) lane, LATERAL (
     SELECT tenant_id, root_id, uuid, depth, traceparent,
         (SELECT name FROM fanout_tenant t WHERE t.id = tenant_id) AS tenant,
-        max_parallel < total AS has_window
+        max_parallel < total AS has_window, lane.last_position + 1 = total AS is_drained
     FROM fanout_fanout WHERE id = lane.fanout_id OFFSET 0
 ) f
 
