@@ -221,12 +221,13 @@ def test_the_loser_of_a_race_for_quick_runs_comes_later(is_quick, has_won, next_
     assert offered == [[Lane(1, 1, 1, 1)], [hint["lane"]]]
 
 
-def test_a_capability_is_quick_only_while_its_last_run_was(monkeypatch):
-    pacer, capability = Pacer(), type("Capability", (), {"timeout": 600})
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_capability_is_quick_only_while_its_last_run_was(monkeypatch, is_cached):
+    pacer, capability = Pacer(), type("Capability", (), {"caching": is_cached})
     monkeypatch.setattr(time, "monotonic", lambda: 100)
     verdicts = [pacer.is_quick(capability)]
     for seconds in (0.005, 0.5):
-        ended = {"deadline": 700 - seconds, "processor_seconds": 0}
+        ended = {"claimed_at": 100 - seconds, "processor_seconds": 0}
         pacer.note_end(SimpleNamespace(capability=capability, **ended))
         verdicts.append(pacer.is_quick(capability))
-    assert verdicts == [False, True, False]
+    assert verdicts == [False, not is_cached, False]

@@ -39,6 +39,7 @@ class Attempt:
     lane: Claimed
     store: Store
     deadline: float
+    claimed_at: float = 0.0
     task: asyncio.Task[None] | None = None
     slot: int = 0
     executing: bool = True
@@ -89,9 +90,9 @@ class Attempt:
 
 def attempts_in(row: Claimed, capability: Capability, store: Store) -> list[Attempt]:
     """Those that a claim took from one lane."""
-    deadline = time.monotonic() + capability.timeout
+    deadline = (now := time.monotonic()) + capability.timeout
     runs = zip(row.keys, row.attempts, row.secrets, row.inputs, row.delegated_to, strict=True)
-    attempts = [Attempt(*run, capability, row, store, deadline) for run in runs]
+    attempts = [Attempt(*run, capability, row, store, deadline, now) for run in runs]
     row.inputs.clear()  # every attempt keeps the row, and needs only its own input
     return attempts
 

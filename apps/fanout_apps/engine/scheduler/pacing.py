@@ -55,7 +55,8 @@ class Pacer:
         return _claim_for(cost)
 
     def is_quick(self, capability: Capability) -> bool:
-        return self._durations.get(capability, math.inf) < QUICK_SECONDS
+        """A cached one never is, since its hits leave a claim empty although nobody was faster."""
+        return self._durations.get(capability, math.inf) < QUICK_SECONDS and not capability.caching
 
     @contextmanager
     def starting(self, capability: Capability, runs: int) -> Iterator[None]:
@@ -92,8 +93,7 @@ class Pacer:
         return bool(earlier.keys() - self._computing.keys())
 
     def note_end(self, attempt: Attempt) -> None:
-        claimed_at = attempt.deadline - attempt.capability.timeout
-        self._durations[attempt.capability] = time.monotonic() - claimed_at
+        self._durations[attempt.capability] = time.monotonic() - attempt.claimed_at
         # One heavy run proves nothing, since the first often pays for imports.
         if attempt.processor_seconds >= HEAVY_SECONDS:
             _, last = self._heavy.get(attempt.capability, (0, 0))
@@ -115,4 +115,4 @@ def _cost_so_far(capability: Capability) -> float:
         if attempt.capability is capability and not capability.is_async
     ]
     # The costliest may be paying for imports, and the newest half have hardly begun.
-    return heapq.nlargest(2, costs or [0.0])[-1]
+    return heapq.nlargest(2 if len(costs) > 2 else 1, costs or [0.0])[-1]

@@ -4,6 +4,7 @@ It runs beside the database: in the worker itself, or for a remote worker in a w
 """
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ from fanout_apps.fanouts.transitions.settle import Completion
 from fanout_platform.contracts.limits import LARGEST_CLAIM
 
 POLL_SECONDS = 0.5
-YIELD_SECONDS = 0.02
+YIELD_SECONDS, OUTRUN_SECONDS = 0.02, 1
 MANY_LANES, MANY_OUTCOMES = 1000, 25
 
 
@@ -117,7 +118,7 @@ class Picker:
         self._hints = Hints()
         self._lookups = LookupPicker(store, looker) if looker and looker.capabilities else None
         self._had_room = True  # hints gather only while claims leave slots free
-        self._outrun: set[int] = set()  # quick capabilities whose new work others took first
+        self._outrun_until: dict[int, float] = {}  # capabilities whose new work others took first
 
     @property
     def knows_of_work(self) -> bool:
@@ -132,7 +133,7 @@ class Picker:
         lost come a little later, for whatever is left."""
         if lane.capability not in self.limit_keys:
             return
-        if floor or priority or lane.capability not in self._outrun:
+        if floor or priority or self._outrun_until.get(lane.capability, 0) < time.monotonic():
             self.taker.wake.set()
         elif not self._hints:
             wake_in(YIELD_SECONDS, self.taker.wake)
@@ -182,9 +183,8 @@ class Picker:
         # Every tenant with a share is served in this round. Otherwise a tenant whose claims are
         # small would always have the fewest runs, and so always come first.
         together, apart = self.limited.split(offers)
-        if not knew_of_lanes:  # unless this claim brings something
-            raced_for = {each.lane.capability for each in together if not each.floor}
-            self._outrun.update(filter(self.taker.is_quick, raced_for))
+        if not knew_of_lanes:
+            self._expect_to_be_outrun(together)
         await self._claim_unlimited(together)
         for turns in apart:
             await self._claim_first_with_room(turns)
@@ -232,6 +232,12 @@ class Picker:
         if is_waiting and self.taker.wants(lane.capability):
             return self._trim([Offer(lane, floor, places)])[0]
         return None
+
+    def _expect_to_be_outrun(self, offers: list[Offer]) -> None:
+        """A claim that brings any run undoes this."""
+        for key in {each.lane.capability for each in offers if not each.floor}:
+            if self.taker.is_quick(key):
+                self._outrun_until[key] = time.monotonic() + OUTRUN_SECONDS
 
     def _take_hints(self) -> None:
         for hint in self._hints.take():
@@ -300,7 +306,7 @@ class Picker:
             self.taker.start(row)
         self.lanes.record(offers, slots, taken)
         if taken:
-            self._outrun.clear()
+            self._outrun_until.clear()
             self._had_room = sum(each.runs for each in taken.values()) < slots
         if self._had_room and not self.lanes and (seconds := self._hints.gather()):
             wake_in(seconds, self.taker.wake)
