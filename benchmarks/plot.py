@@ -33,7 +33,8 @@ PANELS = {
 
 figures = json.loads(Path(sys.argv[1]).read_text())
 picture = Figure(figsize=(11, 3.4), layout="constrained")
-for axes, (title, cases) in zip(picture.subplots(1, 2), PANELS.items(), strict=True):
+for axes, (title, known) in zip(picture.subplots(1, 2), PANELS.items(), strict=True):
+    cases = {name: case for name, case in known.items() if case in figures}
     colors = ["#7c3aed" if name.startswith("Fanout") else "#a1a1aa" for name in cases]
     bars = axes.barh(list(cases), [figures[case]["value"] for case in cases.values()], color=colors)
     axes.bar_label(bars, fmt="{:,g}", padding=3)

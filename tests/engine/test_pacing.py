@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fanout_apps.engine.scheduler import lanes
+from fanout_apps.engine.scheduler import lanes, pacing
 from fanout_apps.engine.scheduler.lanes import Hints
 from fanout_apps.engine.scheduler.pacing import Pacer
 from fanout_apps.engine.scheduler.picker import Picker
@@ -231,3 +231,14 @@ def test_a_capability_is_quick_only_while_its_last_run_was(monkeypatch, is_cache
         pacer.note_end(SimpleNamespace(capability=capability, **ended))
         verdicts.append(pacer.is_quick(capability))
     assert verdicts == [False, not is_cached, False]
+
+
+@pytest.mark.parametrize(
+    ("used", "cost"), [([0.012, 0], 0.012), ([0.5, 0.012, 0, 0, 0], 0.012), ([], 0)]
+)
+def test_a_new_capability_is_judged_by_its_oldest_runs(monkeypatch, used, cost):
+    capability = SimpleNamespace(is_async=False)
+    attempt = type("Attempt", (), {"capability": capability, "thread_time_at_start": 0})
+    times = {(thread, attempt): seconds for thread, seconds in enumerate(used)}
+    monkeypatch.setattr(pacing.ownership, "thread_times", lambda: times)
+    assert pacing._cost_so_far(capability) == cost
