@@ -38,6 +38,7 @@ OUTAGE_PAUSE_SECONDS = 0.2
 THREADS = 32
 CONNECTIONS = 4  # for batches
 LARGEST_BATCH, BATCH_CHARS = 500, MB
+LONGEST_TURN_SECONDS = 0.005
 IDLE_SECONDS = 10  # after which a thread that serves one tenant ends
 
 
@@ -125,12 +126,22 @@ class Journal:
                         del self._queues[key]
                         return
                 continue
+            if isinstance(first := batch[0].future, asyncio.Future):
+                _let_finish_its_turn(first.get_loop())
             size = batch[0].size
             while not queue.empty() and len(batch) < LARGEST_BATCH and size < BATCH_CHARS:
                 batch.append(queue.get())
                 size += batch[-1].size
             _answer(batch, _write(function, batch))
-            del batch  # it may hold large values, and the next may be long in coming
+            del batch, first  # they may hold large values, and the next may be long in coming
+
+
+def _let_finish_its_turn(loop: asyncio.AbstractEventLoop) -> None:
+    """Its other ready tasks may be about to add entries, which would miss this batch."""
+    finished = threading.Event()
+    with suppress(RuntimeError):  # a run's own loop has closed
+        loop.call_soon_threadsafe(finished.set)
+        finished.wait(LONGEST_TURN_SECONDS)
 
 
 def _write(function: BatchFunction, batch: list[Waiter]) -> Sequence[Any]:
