@@ -1,8 +1,9 @@
 """A worker process's writer: whatever its attempts have asked for meanwhile goes in one batch.
 
-There is no timer, so batches form under load and an idle process adds no delay. The writer has
-threads and connections that no user code has. So its work is never part of a run's own transaction,
-and a run that uses up its threads or its pool does not stop it.
+It waits only for the event loop's current turn, so batches form under load and an idle process
+adds almost no delay. The writer has threads and connections that no user code has. So its work is
+never part of a run's own transaction, and a run that uses up its threads or its pool does not stop
+it.
 """
 
 import asyncio
