@@ -99,3 +99,21 @@ def test_the_sweeper_sweeps_only_if_something_is_due(start, hand, settings, monk
         fanouts.update(ended_at=None, **left_open)
     sweep_module.Sweeper().tick()
     assert bool(swept) == bool(due)
+
+
+@pytest.mark.parametrize("then", ["runs", "waits", "completes"])
+def test_a_start_is_noted_although_its_fanout_was_locked_at_the_claim(client, start, hand, then):
+    """A parent that parks has this lock, often just as its children are claimed."""
+    started = start(2, max_parallel=1)
+    with psycopg.connect(**connection_parameters()) as holder, holder.transaction():
+        holder.execute("SELECT FROM fanout_fanout FOR SHARE")
+        claimed = hand.claim()
+    queued, delayed = start(1), start(1, delay_seconds=60)
+    if then == "waits":
+        hand.set_back(claimed, Kind.DEFERRED, delay=60)
+    elif then == "completes":
+        hand.complete(claimed)
+    sweep_module.Sweeper().tick()
+    seen = [client.status(each).status for each in (started, queued, delayed)]
+    assert seen == ["running", "pending", "pending"]
+    assert Fanout.all_tenants.earliest("id").started_at

@@ -57,6 +57,7 @@ SET status = 'running', attempts = attempts + 1, claimed_by = %(worker)s,
 fanout_id, capability_id, position, id, secret, attempts, delegated_to, input
 
 -- name: start_fanouts
+-- The sweeper catches up with those that are locked.
 started AS (
     UPDATE fanout_fanout SET started_at = now()
     WHERE id = ANY(ARRAY(

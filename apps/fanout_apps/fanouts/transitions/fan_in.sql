@@ -39,7 +39,7 @@ locked AS (
     SET completed = f.completed + t.completed, failed = f.failed + t.failed,
         cancelled = f.cancelled + t.cancelled, verdict = coalesce(t.verdict, f.verdict),
         cached = f.cached + t.cached, saved_usd = f.saved_usd + t.saved_usd,
-        started_at = coalesce(started_at, CASE WHEN t.cached > 0 THEN now() END),
+        started_at = coalesce(started_at, CASE WHEN t.completed > 0 THEN now() END),
         stop_reason = CASE WHEN t.verdict IS NULL THEN f.stop_reason ELSE 'cancelled' END,
         ended_at = CASE
             WHEN f.completed + f.failed + f.cancelled + t.completed + t.failed + t.cancelled = total

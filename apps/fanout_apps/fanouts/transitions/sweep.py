@@ -53,6 +53,7 @@ def sweep(
 ) -> Swept:
     """Due times are found through indexes. The backstops look `among` open fan-outs, or at all."""
     among = open_fanouts(0, None) if among is None else among
+    SQL.run("note_starts", among=among)
     return Swept(
         reclaimed=_reclaim() if reclaim else 0,
         stopped=_stop_trees(time.monotonic() + stopping_seconds, among),

@@ -14,6 +14,8 @@ SELECT EXISTS (
 ) OR EXISTS (
     -- include: uncounted
 ) OR EXISTS (
+    -- include: unnoted_starts
+) OR EXISTS (
     SELECT FROM (
         -- include: maybe_due
     ) due, LATERAL (
@@ -83,6 +85,29 @@ WITH tally AS (
 -- include: none_requeued
 ,
 -- include: apply_tally
+
+-- name: unnoted_starts
+-- A claim does not wait for its fan-out's row, so it may have started runs without saying so there.
+SELECT f.id, first.started_at FROM (
+    SELECT id FROM fanout_fanout WHERE started_at IS NULL AND id = ANY(%(among)b::bigint[] ||
+        -- include: with_running_runs
+    ) OFFSET 0
+) f, LATERAL coalesce(
+    (SELECT started_at FROM fanout_run WHERE status = 'running'
+     AND id BETWEEN RUNS_OF(f.id) ORDER BY id LIMIT 1),
+    (SELECT started_at FROM fanout_run WHERE status = 'waiting'
+     AND id BETWEEN RUNS_OF(f.id) ORDER BY id LIMIT 1)
+) first(started_at)
+WHERE first.started_at IS NOT NULL
+
+-- name: note_starts
+UPDATE fanout_fanout f SET started_at = unnoted.started_at
+FROM (
+    -- include: unnoted_starts
+) unnoted, LATERAL (
+    SELECT FROM fanout_fanout WHERE id = unnoted.id FOR NO KEY UPDATE SKIP LOCKED
+) free
+WHERE f.id = unnoted.id
 
 -- name: lock_expired
 -- Those of these runs that can be set back without waiting. A run that is on its last attempt will
