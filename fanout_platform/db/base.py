@@ -68,6 +68,11 @@ class DatabaseWrapper(base.DatabaseWrapper):
     def _connection_pools(self) -> dict[str, ConnectionPool[Any]]:
         return self._shared.by_alias
 
+    @property
+    def pool(self) -> Any:
+        """Django asks for it six times whenever it borrows a connection."""
+        return self._shared.by_alias.get(self.alias) or super().pool
+
     def use_pool(self, name: str, **options: Any) -> None:
         """From now on, take this thread's connections from the pool of that name."""
         self.close()
@@ -135,6 +140,10 @@ class DatabaseWrapper(base.DatabaseWrapper):
         for connection, thread in borrowers.copy().items():
             if not thread.is_alive() and borrowers.pop(connection, None) is thread:
                 connection._pool.putconn(connection)
+
+    def _set_autocommit(self, autocommit: bool) -> None:
+        if self.connection.autocommit != autocommit:  # a pool's connections have it already
+            super()._set_autocommit(autocommit)  # type: ignore[misc]
 
     def _close(self) -> None:
         self._shared.borrowers.pop(self.connection, None)

@@ -8,7 +8,7 @@ import math
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -43,42 +43,39 @@ def new_connection(alias: str | None = None) -> DatabaseWrapper:
 
 
 @contextmanager
-def standing_in(connection: DatabaseWrapper) -> Iterator[None]:
+def standing_in(connection: DatabaseWrapper) -> Iterator[DatabaseWrapper]:
     """Set this thread's connection aside, with any transaction, and use that one meanwhile."""
     theirs, db.connections[routing.alias()] = current(), connection
     try:
-        yield
+        yield connection
     finally:
         db.connections[routing.alias()] = theirs
         connection.close()
 
 
-def in_transaction() -> bool:
-    wrapper = current()
+def in_transaction(wrapper: Any = None) -> bool:
+    """Give the current connection if it is at hand, since Django is slow to look it up."""
+    wrapper = wrapper or current()
     return bool(wrapper.in_atomic_block or not (wrapper.connection is None or wrapper.autocommit))
 
 
-@contextmanager
-def own_or_joined() -> Iterator[None]:
+def own_or_joined() -> AbstractContextManager[Any]:
     """Work on a connection of Fanout's own, unless the project's is in a transaction."""
     wrapper = current()
-    if OWN in wrapper.settings_dict or (wrapper.vendor == "postgresql" and in_transaction()):
-        yield
-    else:
-        with standing_in(new_connection()):
-            yield
+    if OWN in wrapper.settings_dict or (wrapper.vendor == "postgresql" and in_transaction(wrapper)):
+        return nullcontext(wrapper)
+    return standing_in(new_connection())
 
 
 @contextmanager
 def borrowed_connection() -> Iterator[None]:
     """Give the connection back afterwards, and turn an outage into `Unavailable`."""
-    with own_or_joined():
-        connection = current()
+    with own_or_joined() as connection:
         try:
             with refusing_in_outages(connection):
                 yield
         finally:
-            if not in_transaction():
+            if not in_transaction(connection):
                 connection.close()
 
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import psycopg
 from psycopg.conninfo import make_conninfo
-from psycopg.rows import namedtuple_row
+from psycopg.rows import RowFactory, RowMaker, namedtuple_row
 
 from fanout_platform.environment import choice
 
@@ -52,7 +52,7 @@ class Session:
     def cursor_for(self: Any, statement: str) -> Iterator[Any]:
         """A cursor that has run this statement before knows its types, which saves a quarter."""
         kept = self._cursors.pop(statement, None)
-        cursor = kept or self.cursor(binary=True, row_factory=namedtuple_row)
+        cursor = kept or self.cursor(binary=True, row_factory=_same_rows())
         yield cursor
         cursor.pgresult.clear()  # or it would hold on to the payloads that it got and sent
         cursor._query = None
@@ -109,6 +109,17 @@ class WorkerConnection(Session, psycopg.AsyncConnection[Any]):
             raise
         connection.prepare_threshold = 0 if _prepares(connection.is_direct) else None
         return connection
+
+
+def _same_rows() -> RowFactory[Any]:
+    """As `namedtuple_row`, for a cursor with one statement, whose columns it reads only once."""
+    maker: RowMaker[Any] | None = None
+
+    def factory(cursor: Any) -> RowMaker[Any]:
+        nonlocal maker
+        return (maker := maker or namedtuple_row(cursor))
+
+    return factory
 
 
 def _arguments(settings: dict[str, str]) -> list[Any]:
