@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fanout_apps.fanouts.models import Event, Fanout, Run
+from fanout_apps.fanouts.models import Event, Fanout, Run, Worker
 from fanout_platform import admin
 from tests.chaos.relay import Relay
 from tests.engine.conftest import journal, outcomes, setbacks  # noqa: F401 (fixtures)
@@ -76,6 +76,10 @@ def tenant(worker):
 
 def test_it_keeps_nothing_on_its_host(worker, processes):
     assert not (processes.folder / "home").exists()
+
+
+def test_it_has_more_slots_than_a_worker_with_the_database(worker):
+    assert [each.slots for each in Worker.live.all()] == [200]
 
 
 def test_its_declarations_reach_the_catalog_and_its_claims(client):

@@ -39,7 +39,17 @@ Processes = Annotated[
         min=1, max=1024, help="Worker processes. By default one per core, if the database has room."
     ),
 ]
-Concurrency = Annotated[int, Option(min=1, max=100_000, help="Runs at once in each process.")]
+# A remote worker's slots are idle while a request is on its way, and a request costs the server as
+# much as dozens of runs do. With more slots, each request carries more.
+SLOTS, REMOTE_SLOTS = 100, 200
+Concurrency = Annotated[
+    int | None,
+    Option(
+        min=1,
+        max=100_000,
+        help=f"Runs at once in each process. By default {SLOTS}, or {REMOTE_SLOTS} with --url.",
+    ),
+]
 Reload = Annotated[
     bool, Option("--reload", help="For development: pick up edits, and print every traceback.")
 ]
@@ -57,7 +67,7 @@ def worker(
     workloads: Workloads = None,
     tools: Tools = None,
     processes: Processes = None,
-    concurrency: Concurrency = 100,
+    concurrency: Concurrency = None,
     reload: Reload = False,
     url: Annotated[
         str | None,
@@ -84,7 +94,7 @@ def worker(
 
     link = None if url is None else HttpLink(url)
     processes = processes or (cores() if link else default_processes())
-    supervise(capabilities or [], processes, concurrency, link)
+    supervise(capabilities or [], processes, concurrency or (REMOTE_SLOTS if link else SLOTS), link)
 
 
 def _set_up_remotely() -> None:
@@ -101,7 +111,7 @@ def up(
     host: Host = "127.0.0.1",
     port: Port = 8000,
     processes: Processes = None,
-    concurrency: Concurrency = 100,
+    concurrency: Concurrency = None,
     graph: Annotated[bool, Option("--graph", help="Run Neo4j too. It needs 1 GB more.")] = False,
     reload: Reload = False,
 ) -> None:
@@ -114,7 +124,8 @@ def up(
 
         read_files(tools)  # a mistake is refused before anything starts
         os.environ["FANOUT_TOOLS"] = os.pathsep.join(map(str, tools))
-    Installation(host, port, capabilities or [], processes or 0, concurrency, graph, reload).run()
+    slots = concurrency or SLOTS
+    Installation(host, port, capabilities or [], processes or 0, slots, graph, reload).run()
 
 
 def down() -> None:
