@@ -8,6 +8,7 @@ import pytest
 
 from fanout_apps.fanouts.catalog import publish
 from fanout_apps.fanouts.models import Capability, Run
+from fanout_apps.fanouts.transitions import claim
 from fanout_apps.fanouts.transitions.settle import Kind
 from fanout_platform.db.connections import borrowed_connection, connection_parameters
 from fanout_platform.db.statements import query
@@ -31,6 +32,14 @@ def hand_over(hand):
         return indexes(started)
 
     return run
+
+
+def test_only_the_claim_of_a_fanouts_last_run_says_that_its_lane_is_drained(start, hand):
+    start(5)
+    [lane] = hand.lanes()
+    offer = claim.Offer(claim.Lane(*lane[:4]), 0, 2)
+    rows = [claim.claim(hand.claimant, [offer], 2, admitted=False).run()[0] for _ in range(3)]
+    assert [(len(row.keys), row.is_drained) for row in rows] == [(2, False), (2, False), (1, True)]
 
 
 def test_a_window_moves_on_by_the_runs_that_ended_and_only_once(client, start, hand, hand_over):

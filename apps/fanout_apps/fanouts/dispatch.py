@@ -324,7 +324,7 @@ def _columns(uuid: UUID, fanout: NewFanout) -> dict[str, object]:
     distinct = sorted(set(batch.capability_ids))
     fresh = options.fresh or placement.fresh
     most_runs = LONGEST_JOB if placement.job_key else len(batch)
-    return placement._asdict() | {
+    columns = placement._asdict() | {
         "uuid": uuid.hex,
         "tenant": caller.tenant_id,
         "actor": caller.actor,
@@ -351,3 +351,4 @@ def _columns(uuid: UUID, fanout: NewFanout) -> dict[str, object]:
         "names": batch.rules and list(batch.rules.catalog),
         "version": batch.rules and batch.rules.limits.version,
     }
+    return {name: value for name, value in columns.items() if value is not None}
