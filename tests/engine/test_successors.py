@@ -10,6 +10,7 @@ from fanout_apps.engine.runner.attempt import Attempt
 from fanout_apps.engine.scheduler.claimer import Claimer
 from fanout_apps.engine.scheduler.picker import Picker
 from fanout_apps.engine.scheduler.settler import settle_forever
+from fanout_apps.fanouts import ids
 from fanout_apps.fanouts.transitions.claim import Lane
 from fanout_apps.fanouts.transitions.leases import HeldOrStopping
 from fanout_apps.fanouts.transitions.settle import Completion
@@ -87,3 +88,31 @@ def test_a_handover_that_waits_for_a_lock_delays_no_cancel():
         return [each.run for each in claimer.slots.stopping]
 
     assert asyncio.run(stopped()) == [SLOW * 1000]
+
+
+def test_a_handover_may_take_the_last_run_of_a_lane_that_a_claim_has_offered():
+    class Racing(Store):
+        """The claim begins after the handover does, and ends after it."""
+
+        async def hand_over(self, _, offer, __):
+            self.picker.lanes.add(offer.lane, offer.floor)
+            self.claiming = asyncio.create_task(self.picker.claim())
+            await asyncio.sleep(0)
+            return SimpleNamespace(keys=[2], last_position=offer.floor, is_drained=True)
+
+        async def claim(self, offers, _):
+            self.offered = [each.lane for each in offers]
+            await asyncio.sleep(0)
+            return []
+
+    async def race():
+        claimer = Claimer(store := Racing(), {}, [0] * 4, isolated=False)
+        claimer.wants, claimer.most, claimer.start = lambda _: True, lambda _: 4, lambda _: None
+        keys = dict.fromkeys(["tenant_id", "fanout_id", "capability_id", "root_id"], 1)
+        ended = SimpleNamespace(**keys, has_window=True, last_position=1)
+        outcome = Completion(ids.first_run_key(1) + 1, 1, "0", "0")
+        assert await store.picker.hand_over([outcome], ended, lambda: None)
+        await store.claiming
+        return store.offered, store.picker.lanes.floor_of(Lane(1, 1, 1, 1))
+
+    assert asyncio.run(race()) == ([Lane(1, 1, 1, 1)], None)

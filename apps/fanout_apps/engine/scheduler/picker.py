@@ -201,7 +201,8 @@ class Picker:
         if row:
             self.taker.start(row)
             if self.lanes.floor_of(offer.lane) == offer.floor:
-                self.lanes.record([offer], len(row.keys), {offer.lane: _taken(row)})
+                runs = len(row.keys)
+                self.lanes.record([offer], runs, {offer.lane: Taken(runs, row.last_position)})
         if not row or len(row.keys) < len(completions) or self.limited.tenants:
             self.limited.forget_what_was_full()
         self.taker.wake.set()
@@ -301,7 +302,7 @@ class Picker:
     def _start(self, offers: list[Offer], slots: int, rows: list[Claimed]) -> None:
         taken = {}
         for row in rows:
-            taken[_lane_of(row)] = _taken(row)
+            taken[_lane_of(row)] = Taken(len(row.keys), row.last_position, row.is_drained)
             self.taker.start(row)
         self.lanes.record(offers, slots, taken)
         if taken:
@@ -313,10 +314,6 @@ class Picker:
 
 def _lane_of(row: Claimed) -> Lane:
     return Lane(row.tenant_id, row.fanout_id, row.capability_id, row.root_id)
-
-
-def _taken(row: Claimed) -> Taken:
-    return Taken(len(row.keys), row.last_position, row.is_drained)
 
 
 def wake_in(seconds: float, wake: asyncio.Event) -> None:
